@@ -1,0 +1,1 @@
+"""Tidegate: an OpenAI-compatible gateway for self-hosted LLM servers."""
