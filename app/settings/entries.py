@@ -1,0 +1,158 @@
+"""One worker, one tenant, and the rules for a list of each."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, field_validator, model_validator
+
+from app.settings.addresses import worker_address
+from app.settings.numbers import Limit, Weight
+from app.settings.problems import Invalid
+from app.settings.text import canonical, is_blank
+from app.settings.values import (
+    CaFile,
+    FromFile,
+    Key,
+    Name,
+    OptionalKey,
+    as_keys,
+    as_list,
+    as_names,
+    named_values,
+    one_of,
+    structured,
+)
+
+Engine = Literal["vllm", "sglang", "llamacpp", "ollama", "tgi", "generic"]
+Priority = Literal["high", "normal", "low"]
+_Mode = Literal["auto", "on", "off"]
+Continuation = Annotated[_Mode, one_of(_Mode, true="on", yes="on", false="off", no="off")]
+_ENGINE = one_of(
+    Engine, llamaserver="llamacpp", textgenerationinference="tgi", openai="generic", auto=None, none=None
+)
+
+
+class WorkerConfig(BaseModel):
+    """A worker's address, and what the operator says about it. `None` leaves it to the gateway."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    url: str
+    dns: bool = False
+    basic_auth: SecretStr | None = None
+    name: Name = ""
+    key: Annotated[OptionalKey, FromFile] = None
+    models: Annotated[tuple[str, ...], BeforeValidator(as_names)] = ()
+    engine: Annotated[Engine | None, _ENGINE] = None
+    slots: Limit = None
+    continuation: Continuation | None = None
+    ca_file: CaFile = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_url_apart(cls, data: object) -> dict[str, Any]:
+        values = named_values(data if isinstance(data, Mapping) else {"url": data}, cls.model_fields)
+        if "url" not in values:
+            raise ValueError("a worker needs a url; add one, as in `url: http://host:8000`")
+        address = worker_address(values["url"])
+        return address._asdict() | values | {"url": address.url}
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        if self.key and self.basic_auth:
+            raise ValueError("a key and a user:password both need the Authorization header; keep one")
+        return self
+
+    def details(self) -> dict[str, Any]:
+        """What was said about this worker beyond its URL."""
+        bare = WorkerConfig(url=self.url)
+        return {name: value for name, value in self if value != getattr(bare, name)}
+
+
+class TenantConfig(BaseModel):
+    """A named caller: its keys, its share and its limits."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    name: Name
+    keys: Annotated[tuple[Key, ...], BeforeValidator(as_keys), FromFile]
+    models: tuple[str, ...] | None = None
+    weight: Weight = 1.0
+    priority: Annotated[Priority, one_of(Priority)] = "normal"
+    max_concurrency: Limit = None
+    requests_per_minute: Limit = None
+    tokens_per_minute: Limit = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_one_key(cls, data: object) -> dict[str, Any]:
+        if not isinstance(data, Mapping):
+            raise ValueError("a tenant needs a name and keys; write it like {name: web, keys: [KEY]}")
+        values = named_values(data, {*cls.model_fields, "key"})
+        if "key" in values:
+            if "keys" in values:
+                raise Invalid("keys are given twice; list them all under keys", "key")
+            values["keys"] = values.pop("key")
+        return values
+
+    @field_validator("name")
+    @classmethod
+    def _not_reserved(cls, name: str) -> str:
+        if re.fullmatch(r"(?i)anonymous|key-\d+", name):
+            raise ValueError(f"'{name}' is kept for keyless callers and api_keys entries; choose another")
+        return name
+
+    @field_validator("keys")
+    @classmethod
+    def _at_least_one(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if not keys:
+            raise ValueError("holds no key; add one")
+        return tuple(dict.fromkeys(keys))
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _some_or_all(cls, value: object) -> tuple[str, ...] | None:
+        if not (models := as_names(value)):
+            raise ValueError("is empty; name a model, or leave it out to allow all")
+        return None if "*" in models else models
+
+
+def worker_entries(value: object) -> list[Any]:
+    entries: list[Any] = []
+    for item in as_list(value, r",;\s"):
+        entries += as_list(item, r",;\s")
+    return entries
+
+
+def tenant_entries(value: object) -> list[Any]:
+    value = structured(value)
+    if not isinstance(value, Mapping):
+        return as_list(value)
+    if any(canonical(name) == "name" and isinstance(inner, str) for name, inner in value.items()):
+        return [value]
+    return [_named(index, name, details) for index, (name, details) in enumerate(value.items())]
+
+
+def _named(index: int, name: str, details: object) -> dict[str, Any]:
+    if not is_blank(details) and not isinstance(details, Mapping):
+        raise Invalid("a tenant's settings go under its name; write it like web: {keys: [KEY]}", index)
+    return {"name": name, **(details if isinstance(details, Mapping) else {})}
+
+
+def distinct_workers(workers: list[WorkerConfig]) -> list[WorkerConfig]:
+    """One worker for each URL, with the details of all its entries."""
+    by_url: dict[str, WorkerConfig] = {}
+    for index, worker in enumerate(workers):
+        if earlier := by_url.get(worker.url):
+            old, new = earlier.details(), worker.details()
+            if clash := [name for name in new if old.get(name, new[name]) != new[name]]:
+                raise Invalid(f"an earlier entry has this URL and another {clash[0]}; keep one", index)
+            worker = WorkerConfig(url=worker.url, **(old | new))
+        by_url[worker.url] = worker
+    names: set[str] = set()
+    for worker in by_url.values():
+        if worker.name in names:
+            raise ValueError(f"two workers are named '{worker.name}'; give each its own name")
+        names.add(worker.name)
+    return list(by_url.values())

@@ -1,0 +1,50 @@
+"""Settings that name files. Only loading follows a `*_file`, so validating an entry never reads a secret."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import BaseModel
+
+from app.settings.problems import Invalid
+from app.settings.text import is_blank, read_text, says_none, uncomment
+from app.settings.values import FromFile, as_list, as_path, named_values
+
+
+def secret_files(model: type[BaseModel]) -> dict[str, str]:
+    """Each `*_file` name that `model` takes, and the field that it fills."""
+    return {f"{name}_file": name for name, field in model.model_fields.items() if FromFile in field.metadata}
+
+
+def setting_names(model: type[BaseModel]) -> list[str]:
+    return [*model.model_fields, *secret_files(model)]
+
+
+def follow_files(model: type[BaseModel], data: Mapping[str, Any], base: Path, *also: str) -> dict[str, Any]:
+    """`data` with secrets read from their files, and other paths made relative to `base`."""
+    values = named_values(data, [*setting_names(model), *also])
+    secrets = secret_files(model)
+    for name in [name for name in values if name.endswith("_file")]:
+        written = values.pop(name)
+        try:
+            if name not in secrets:
+                values[name] = written if says_none(written) else base / as_path(written)
+            elif (field := secrets[name]) in values:
+                raise ValueError(f"{field} is set there as well; keep one of the two")
+            else:
+                many = get_origin(model.model_fields[field].annotation) in (list, tuple)
+                values[field] = _secret(base / as_path(written), many=many)
+        except ValueError as error:
+            raise Invalid(str(error), name) from None
+    return values
+
+
+def _secret(path: Path, *, many: bool) -> str | list[Any]:
+    text = read_text(path).strip()
+    # A single secret may itself begin with #.
+    if many or "\n" in text or " " in text:
+        text = uncomment(f"\n{text}").strip()
+    secret = as_list(text) if many else text
+    if not secret or is_blank(secret) or says_none(secret):
+        raise ValueError(f"{path} is empty; put the secret in it, or remove the setting")
+    return secret
