@@ -8,10 +8,11 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dotenv.parser import parse_stream
 from dotenv.variables import Variable, parse_variables
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_settings import PydanticBaseSettingsSource
 
@@ -28,6 +29,18 @@ PREFIX = "TIDEGATE_"
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_(host|port(_\w+)?)|port_\d+_(tcp|udp|sctp)(_\w+)?)")
 
 
+class _EntryList(NamedTuple):
+    model: type[BaseModel]
+    split: Callable[[object], list[Any]]
+    other_names: tuple[str, ...] = ()
+
+
+_LISTS = {
+    "workers": _EntryList(WorkerConfig, worker_entries),
+    "tenants": _EntryList(TenantConfig, tenant_entries, ("key",)),
+}
+
+
 class Source(PydanticBaseSettingsSource):
     """Values by setting name. `origin` words the place of one; relative paths start at `base`."""
 
@@ -35,6 +48,7 @@ class Source(PydanticBaseSettingsSource):
         super().__init__(Settings)
         self.origin = origin
         self.base = base
+        self.values: dict[str, Any] = {}
         try:
             self.values = named_values(values, setting_names(Settings))
         except ValueError as error:
@@ -51,7 +65,7 @@ class Source(PydanticBaseSettingsSource):
             values = follow_files(Settings, own, self.base)
         except ValueError as error:
             raise self.blame(error) from None
-        for name in values.keys() & {"workers", "tenants"}:
+        for name in (name for name in _LISTS if name in values):
             values[name] = [self.followed(name, *entry) for entry in enumerate(self.entries(name))]
         return values
 
@@ -60,7 +74,7 @@ class Source(PydanticBaseSettingsSource):
 
     def entries(self, name: str) -> list[Any]:
         try:
-            return (worker_entries if name == "workers" else tenant_entries)(self.values.get(name))
+            return _LISTS[name].split(self.values.get(name))
         except ValueError as error:
             raise self.blame(error, name) from None
 
@@ -68,7 +82,7 @@ class Source(PydanticBaseSettingsSource):
         if not isinstance(entry, Mapping):
             return entry
         try:
-            return follow_files(WorkerConfig if name == "workers" else TenantConfig, entry, self.base, "key")
+            return follow_files(_LISTS[name].model, entry, self.base, *_LISTS[name].other_names)
         except ValueError as error:
             raise self.blame(error, name, index) from None
 
@@ -79,7 +93,7 @@ class Source(PydanticBaseSettingsSource):
         if location[-1] == "":
             location, steps = location[:-1], location[:-2]
         else:
-            if location[0] not in self.values:
+            if location[0] not in self.values and self.sets(location[0]):
                 location = (f"{location[0]}_file", *location[1:])
             steps = location
         path = ", ".join(f"entry {step + 1}" if isinstance(step, int) else step for step in steps)
@@ -162,7 +176,8 @@ def _variable_source(variables: list[tuple[str, str, str]]) -> Source:
 
 def yaml_source(path: Path, text: str) -> Source:
     try:
-        document = Document(text)
+        # Code fences come along when YAML is copied from a page. Blanking them keeps the line numbers.
+        document = Document(re.sub(r"(?m)^```\w*$", "", text))
     except ValueError as error:
         line = f" line {error.line}" if isinstance(error, Malformed) else ""
         raise SettingsError(f"{path}{line}: {error}") from None
@@ -173,4 +188,11 @@ def yaml_source(path: Path, text: str) -> Source:
     )
     if source.sets("config"):
         raise source.blame(ValueError("one YAML file cannot name another; remove it"), "config")
+    # Even in a list that a variable replaces today, a misspelt name is an error.
+    for name, (model, _, also) in _LISTS.items():
+        for index, entry in enumerate(source.entries(name)):
+            try:
+                named_values(entry if isinstance(entry, Mapping) else {}, [*setting_names(model), *also])
+            except ValueError as error:
+                raise source.blame(error, name, index) from None
     return source

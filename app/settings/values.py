@@ -69,7 +69,7 @@ def one_of(literal: Any, **synonyms: str | None) -> BeforeValidator:
 
 
 def as_name(value: object) -> str:
-    if not (name := as_text(value)) or not name.isprintable():
+    if not (name := as_text(value)) or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name):
         raise ValueError("a name must be one line of printable text; retype it")
     return name
 
