@@ -1,0 +1,38 @@
+"""`tidegate serve`: the gateway."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from app.cli.failure import fail
+
+
+def serve(
+    worker: Annotated[
+        list[str] | None, Option(metavar="URL", help="A model server; may be repeated.")
+    ] = None,
+    host: Annotated[str | None, Option(help="Address to listen on.", show_default="127.0.0.1")] = None,
+    port: Annotated[
+        str | None, Option(metavar="INTEGER", help="Port to listen on.", show_default="8800")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
+) -> None:
+    """Run the gateway. Flags win over TIDEGATE_* variables, then .env, then the YAML file."""
+    from app import server
+    from app.main import create_app
+    from app.settings import SettingsError, load_settings
+    from app.telemetry.logs import configure_logging
+
+    load = partial(load_settings, config, workers=worker, host=host, port=port)
+    configure_logging()
+    try:
+        settings = load()
+        configure_logging(settings.log_level)
+        # With an admin key, workers can be added while the gateway runs.
+        if not settings.workers and not settings.admin_key:
+            fail("no workers: name one with --worker URL or TIDEGATE_WORKERS, or try `tidegate demo`")
+        server.serve(create_app(settings, reload=load), settings)
+    except SettingsError as error:
+        fail(error)
