@@ -1,0 +1,1 @@
+"""How did it end? One record per request, settled once."""

@@ -1,0 +1,72 @@
+"""Everything that is known about one request. Every metric, log line and span is read from here."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from app.errors import GatewayError
+
+UNKNOWN_MODEL = "unknown_model"
+
+Outcome = Literal["served", "errored", "cancelled", "rejected"]
+OUTCOMES: tuple[Outcome, ...] = ("served", "errored", "cancelled", "rejected")
+_OUTCOME_OF: dict[str, Outcome] = {
+    "cancelled": "cancelled",
+    "overload": "rejected",
+    "rate_limited": "rejected",
+}
+
+MigrationType = Literal["new_request", "ongoing_request"]
+MIGRATION_TYPES: tuple[MigrationType, ...] = ("new_request", "ongoing_request")
+
+
+@dataclass(slots=True)
+class AttemptRecord:
+    worker: str
+    began: float
+    moved: MigrationType | None = None  # How the request came here, if from another worker.
+    ended: float | None = None
+    error: GatewayError | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """Times are readings of the monotonic clock."""
+
+    id: str
+    endpoint: str
+    began: float
+    model: str = UNKNOWN_MODEL
+    stream: bool = False
+    tenant: str | None = None
+    started: bool = False  # Its labels are known, and it counts as started.
+    workload: int = 1
+    queue_wait: float | None = None
+    first_output: float | None = None
+    last_output: float | None = None
+    ended: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usage_reported: bool = False  # The token counts are the worker's, not our estimate.
+    attempts: list[AttemptRecord] = field(default_factory=list)
+    not_continued: str | None = None  # Why a broken stream could not be continued.
+    error: GatewayError | None = None
+    http_status: int | None = None  # Of the status line, once it is sent.
+    request_bytes: int = 0
+    response_bytes: int = 0
+
+    @property
+    def outcome(self) -> Outcome:
+        return "served" if self.error is None else _OUTCOME_OF.get(self.error.error_type, "errored")
+
+    @property
+    def duration(self) -> float:
+        assert self.ended is not None
+        return self.ended - self.began
+
+    @property
+    def worker(self) -> str | None:
+        return self.attempts[-1].worker if self.attempts else None
+
+    @property
+    def request_type(self) -> str:
+        return "stream" if self.stream else "unary"

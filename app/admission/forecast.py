@@ -1,0 +1,58 @@
+"""How long one model's waiting work will take, and when to tell the refused to come back.
+
+The drain rate is the slots in use divided by how long a request holds one (Little's law). Unlike a
+count of completions per second, that is right straight after a quiet spell or a change of capacity.
+"""
+
+LONGEST_HINT = 60.0  # The Node SDK ignores a longer one.
+SHORTEST_HINT = 0.1
+HINT_HEADROOM = 1.5  # Those who come back share the slots with those who are new.
+SUSTAINED = 5.0  # A queue that has stood this long is not a burst.
+_MEMORY = 32
+_OUTPUT_TOKENS_PER_PROMPT_TOKEN = 0.1
+
+
+def effort(prompt_tokens: int, output_tokens: int) -> float:
+    """Workload, weighted by the time that it takes: reading a token is far quicker than writing one."""
+    return max(1.0, prompt_tokens * _OUTPUT_TOKENS_PER_PROMPT_TOKEN + output_tokens)
+
+
+class Forecast:
+    def __init__(self) -> None:
+        self.service_time = 0.0  # The recent mean, and 0 until an answer has been timed.
+        self._effort = 1.0
+        self._samples = 0
+        self._promised_until = 0.0
+        self._standing_since = 0.0
+        self._last_shed = float("-inf")
+
+    def observe(self, held: float, effort: float) -> None:
+        self._samples += 1
+        share = 1 / min(self._samples, _MEMORY)
+        self.service_time += (held - self.service_time) * share
+        self._effort += (effort - self._effort) * share
+
+    def slot_time(self, requests: float, effort: float) -> float:
+        """Slot-seconds for some work. One outsized estimate must not get its neighbours refused."""
+        return self.service_time * min(effort / self._effort, 2 * requests)
+
+    def patience(self, timeout: float, target: float, *, queue_empty: bool, now: float) -> float:
+        """The longest expected wait to accept: all of the timeout in a burst, little in lasting overload."""
+        if queue_empty and now - self._last_shed > max(1.0, self.service_time):
+            self._standing_since = now
+        if now - self._standing_since < max(SUSTAINED, 2 * self.service_time):
+            return timeout
+        return min(timeout, max(target, self.service_time / 2))
+
+    def shed(self, now: float) -> None:
+        self._last_shed = now
+
+    def retry_hint(self, wait: float, spacing: float, now: float) -> float:
+        """Each refused request is given the next free turn, so that they do not all return at once."""
+        turn = max(self._promised_until, now + wait) + spacing * HINT_HEADROOM
+        self._promised_until = min(turn, now + LONGEST_HINT)
+        return max(SHORTEST_HINT, self._promised_until - now)
+
+    def idle(self) -> None:
+        """With nothing running, earlier promises hold nobody back."""
+        self._promised_until = 0.0

@@ -1,0 +1,58 @@
+"""The one place where an error becomes a response."""
+
+import math
+import random
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from app.errors import GatewayError, InvalidRequest, NotFound, verdict
+from app.protocol import codec, sse
+
+LONGEST_RETRY_AFTER = 59.0  # The Node SDK ignores a hint of 60 s or more.
+DEFAULT_RETRY_AFTER = 1.0
+
+
+def error_body(error: GatewayError) -> bytes:
+    fields = {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
+    return codec.dumps({"error": fields})
+
+
+def error_event(error: GatewayError) -> bytes:
+    return sse.encode(error_body(error))
+
+
+def error_headers(error: GatewayError) -> list[tuple[bytes, bytes]]:
+    if error.status in (429, 503):
+        # SDKs add no jitter to a delay that the server names. Only ever later: earlier would be refused.
+        hint = min(error.retry_after or DEFAULT_RETRY_AFTER, LONGEST_RETRY_AFTER / 1.25)
+        delay = hint * random.uniform(1, 1.25)
+        return [
+            (b"retry-after", b"%d" % math.ceil(delay)),
+            (b"retry-after-ms", b"%d" % math.ceil(delay * 1000)),
+        ]
+    if error.status == 401:
+        return [(b"www-authenticate", b"Bearer")]
+    return [] if error.client_should_retry else [(b"x-should-retry", b"false")]
+
+
+def handle_errors(app: FastAPI) -> None:
+    """Give the routes that FastAPI serves the same errors as the inference routes."""
+
+    async def respond(request: Request, raised: Exception) -> Response:
+        error, headers = verdict(raised), {}
+        if isinstance(raised, HTTPException):
+            error = (NotFound if raised.status_code == 404 else InvalidRequest)(f"{raised.detail}.")
+            error.status, headers = raised.status_code, dict(raised.headers or {})
+            if raised.status_code == 404 and not request.url.path.startswith("/v1/"):
+                error.message += " The base URL for an OpenAI SDK ends in /v1."
+        elif isinstance(raised, RequestValidationError):
+            first = raised.errors()[0]
+            param = ".".join(map(str, first["loc"][1:])) or None
+            error = InvalidRequest(f"{param or 'The request'}: {first['msg']}.", param=param)
+        headers |= {name.decode(): value.decode() for name, value in error_headers(error)}
+        return Response(error_body(error), error.status, headers, "application/json")
+
+    for kind in (GatewayError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, respond)

@@ -1,0 +1,46 @@
+"""The ASGI entry. Inference requests go straight to their handler, everything else through FastAPI.
+
+FastAPI's routing and middleware would about double what a request costs the gateway.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.headers import request_id
+
+_EXPOSED = ("x-request-id", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+class Front(FastAPI):
+    _direct: Mapping[str, ASGIApp] = {}
+    _api: ASGIApp | None = None
+
+    def dispatch_directly(self, handlers: Mapping[str, ASGIApp], cors_origins: Sequence[str]) -> None:
+        def with_cors(app: ASGIApp) -> ASGIApp:
+            if not cors_origins:
+                return app
+            return CORSMiddleware(
+                app, cors_origins, ("GET", "POST", "DELETE"), ("*",), expose_headers=_EXPOSED
+            )
+
+        self._direct = {path + slash: with_cors(app) for path, app in handlers.items() for slash in ("", "/")}
+        self._api = with_cors(super().__call__)  # Web pages get the API only, never the operators' routes.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await super().__call__(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if scope["method"] == "POST" and (handler := self._direct.get(path)):
+            return await handler(scope, receive, send)
+        identity = b"x-request-id", request_id(dict(scope["headers"])).encode()
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), identity]
+            await send(message)
+
+        app = self._api if self._api and path.startswith("/v1/") else super().__call__
+        return await app(scope, receive, send_with_id)

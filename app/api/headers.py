@@ -1,0 +1,17 @@
+"""What the gateway reads from a request's headers."""
+
+import random
+import re
+
+_SANE_ID = re.compile(rb"[A-Za-z0-9._:/@=+-]{1,128}")
+
+
+def request_id(headers: dict[bytes, bytes]) -> str:
+    """The caller's, if it is safe in a header and a log."""
+    given = headers.get(b"x-request-id")
+    return given.decode() if given and _SANE_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
+
+
+def presented_key(headers: dict[bytes, bytes]) -> bytes | None:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else headers.get(b"x-api-key")

@@ -1,0 +1,40 @@
+"""`/v1/models`, from what the gateway knows."""
+
+import contextlib
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.security import HTTPBearer
+
+from app.api.headers import presented_key
+from app.errors import GatewayError
+from app.router.lifecycle import Router
+from app.tenants.tenant import Tenant
+from app.workers.fleet import model_not_found
+
+
+def model_routes(router: Router) -> APIRouter:
+    routes = APIRouter(tags=["models"], dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+    async def caller(request: Request) -> Tenant:
+        return router.tenants.authenticate(presented_key(dict(request.scope["headers"])))
+
+    def card(tenant: Tenant, name: str) -> dict[str, Any] | None:
+        with contextlib.suppress(GatewayError):
+            pool = router.pool_for(tenant, name)
+            if pool.workers:
+                return {"id": name, "object": "model", "created": pool.created, "owned_by": "tidegate"}
+        return None
+
+    @routes.get("/v1/models", summary="List the models")
+    async def list_models(tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:
+        names = dict.fromkeys([*router.fleet.pools, *router.fleet.settings.aliases])
+        return {"object": "list", "data": [found for name in names if (found := card(tenant, name))]}
+
+    @routes.get("/v1/models/{model:path}", summary="Describe a model")
+    async def retrieve_model(model: str, tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:
+        if found := card(tenant, model):
+            return found
+        raise model_not_found(model)
+
+    return routes

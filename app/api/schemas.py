@@ -1,0 +1,56 @@
+"""The inference routes' OpenAPI description. It names what the gateway reads; the rest is the engine's."""
+
+from typing import Any
+
+from app.protocol.endpoints import Endpoint
+
+_EXAMPLES: dict[str, Any] = {
+    "messages": [{"role": "user", "content": "Why are there tides?"}],
+    "prompt": "Tides are caused by",
+    "input": "Why are there tides?",
+}
+_ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {
+            "type": "object",
+            "required": ["message", "type"],
+            "properties": {
+                "message": {"type": "string"},
+                "type": {"type": "string"},
+                "param": {"type": ["string", "null"]},
+                "code": {"type": ["string", "integer", "null"]},
+            },
+        }
+    },
+}
+_ERRORS = {
+    "4XX": "The request, its key or its model is wrong, or its tenant is over a limit (429).",
+    "502": "The workers failed.",
+    "503": "The model is at capacity, or has no worker up. `Retry-After` says when to come back.",
+    "504": "The workers timed out.",
+}
+
+
+def openapi_for(endpoint: Endpoint) -> dict[str, Any]:
+    model = {"type": ["string", "null"], "description": "May be left out when only one model is served."}
+    members = {"model": model, "stream": {"type": ["boolean", "null"]}}
+    example = {field: _EXAMPLES[field] for field in endpoint.prompt_fields if field in _EXAMPLES}
+    body = {
+        "schema": {"type": "object", "properties": members, "additionalProperties": True},
+        "example": example,
+    }
+    answers: dict[str, Any] = {"application/json": {"schema": {"type": "object"}}}
+    if endpoint.stream:
+        answers["text/event-stream"] = {"schema": {}}
+    errors = {
+        status: {"description": text, "content": {"application/json": {"schema": _ERROR}}}
+        for status, text in _ERRORS.items()
+    }
+    return {
+        "description": "The body reaches the worker untouched, so whatever its engine accepts works.",
+        "security": [{"HTTPBearer": []}, {}],
+        "requestBody": {"required": True, "content": {"application/json": body}},
+        "responses": {"200": {"description": "The worker's answer.", "content": answers}, **errors},
+    }

@@ -1,0 +1,171 @@
+"""Every way a request can fail. A type says what the client is told, how the failure is counted and
+whether the request may move to another worker. The default is that it may not.
+
+A message goes to the client, so it never holds a worker's address or a key. `detail` is for the log.
+"""
+
+import copy
+from typing import Any, ClassVar, Self
+
+
+class GatewayError(Exception):
+    status = 500
+    code: str | int | None = "internal_error"
+    type = "server_error"
+    error_type: ClassVar[str] = "internal"
+    may_move: ClassVar[bool] = False
+    client_should_retry: ClassVar[bool] = True
+
+    def __init__(
+        self, message: str, *, param: str | None = None, detail: str = "", retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.detail = detail
+        self.retry_after = retry_after
+
+    @property
+    def migratable(self) -> bool:
+        return self.may_move and exhaustion_behind(self) is None
+
+    def detached(self) -> Self:
+        """A copy to keep. The original's traceback would keep the request's body alive with it."""
+        return copy.copy(self)
+
+
+class ResourceExhausted(GatewayError):
+    """The fleet is full. Final, also as the cause of another error: moving would only add load."""
+
+    status, code, type, error_type = 503, "resource_exhausted", "service_unavailable", "overload"
+
+
+class NoWorkerAvailable(GatewayError):
+    status, code, type, error_type = 503, "no_worker_available", "service_unavailable", "unavailable"
+
+
+class RateLimited(GatewayError):
+    status, code, type, error_type = 429, "rate_limit_exceeded", "rate_limit_error", "rate_limited"
+
+
+class InvalidRequest(GatewayError):
+    status, code, type, error_type = 400, "invalid_request", "invalid_request_error", "validation"
+
+
+class RequestTooLarge(InvalidRequest):
+    status, code = 413, "request_too_large"
+
+
+class RefusedByWorker(InvalidRequest):
+    """The worker finds the request wrong. Its status and code are passed on."""
+
+    code: Any
+
+
+class InvalidApiKey(GatewayError):
+    status, code, type, error_type = 401, "invalid_api_key", "invalid_request_error", "auth"
+
+
+class NotFound(GatewayError):
+    status, code, type, error_type = 404, "not_found", "invalid_request_error", "not_found"
+
+
+class ModelNotFound(NotFound):
+    code = "model_not_found"
+
+
+class ModelGone(ModelNotFound):
+    """One worker no longer has the model that it listed."""
+
+    may_move = True
+
+
+class EndpointNotSupported(NotFound):
+    """One worker lacks the route. Another may have it, and the worker is none the less healthy."""
+
+    code, may_move = "endpoint_not_supported", True
+
+
+class ClientGone(GatewayError):
+    status, code, type, error_type = 499, "client_closed_request", "invalid_request_error", "cancelled"
+
+
+class UploadStalled(GatewayError):
+    status, code, type, error_type = 408, "request_timeout", "invalid_request_error", "cancelled"
+
+
+class WorkerFault(GatewayError):
+    """One attempt failed at one worker. `kind` is its label in `upstream_errors_total`."""
+
+    status, code, error_type, may_move = 502, "upstream_error", "upstream", True
+    kind: ClassVar[str]
+
+
+class ConnectFailed(WorkerFault):
+    kind = "connect"
+
+
+class ConnectRefused(ConnectFailed):
+    """Nothing listens there, which says more than a connect that timed out."""
+
+
+class Disconnected(WorkerFault):
+    kind = "disconnect"
+
+
+class BadStatus(WorkerFault):
+    kind = "status"
+
+
+class MalformedReply(WorkerFault):
+    kind = "malformed"
+
+
+class WorkerBusy(WorkerFault):
+    """One worker's own "busy": the request may move, and it is no mark against the worker."""
+
+    kind = "busy"
+
+
+class Stalled(WorkerFault):
+    status, code, error_type, kind = 504, "upstream_timeout", "response_timeout", "stall"
+
+
+class ResponseTimeout(WorkerFault):
+    """Final, and no mark against the worker: the work may just be long."""
+
+    status, code, error_type, kind = 504, "upstream_timeout", "response_timeout", "timeout"
+    may_move = False
+    client_should_retry = False
+
+
+class Evicted(GatewayError):
+    """An operator asked for a worker's requests to move now."""
+
+    status, code, error_type, may_move = 502, "upstream_error", "upstream", True
+
+
+FAULT_KINDS = ("connect", "timeout", "stall", "disconnect", "status", "malformed", "busy")
+
+
+def exhaustion_behind(error: BaseException) -> ResourceExhausted | None:
+    """The `ResourceExhausted` that `error` is, or that caused it."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        if isinstance(link, ResourceExhausted):
+            return link
+        seen.add(id(link))
+        link = link.__cause__ if link.__suppress_context__ else link.__context__
+    return None
+
+
+def verdict(error: BaseException) -> GatewayError:
+    """What the client is told and the books record, whatever was raised."""
+    if exhausted := exhaustion_behind(error):
+        return exhausted
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, Exception):
+        return GatewayError("The gateway hit an internal error.", detail=type(error).__name__)
+    return NoWorkerAvailable("The gateway is shutting down.")  # Only the server cancels a request's task.

@@ -1,0 +1,105 @@
+"""A client's request: parsed once, only as far as routing needs, with its bytes kept."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+from msgspec import Raw
+
+from app.errors import InvalidRequest, RequestTooLarge
+from app.protocol import codec
+from app.protocol.endpoints import Endpoint
+from app.protocol.prompt import Prompt, read_prompt
+
+MAX_JSON_DEPTH = 256
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class Request:
+    __slots__ = ("body", "endpoint", "fields", "model", "prompt", "stream")
+
+    def __init__(self, endpoint: Endpoint, body: bytes) -> None:
+        self.endpoint = endpoint
+        self.body = body
+        self.fields = _parse(body)
+        model, stream = self.get("model"), self.get("stream")
+        if not (model is None or isinstance(model, str)):
+            raise InvalidRequest("`model` must be a string.", param="model")
+        if not (stream is None or isinstance(stream, bool)):
+            raise InvalidRequest("`stream` must be true or false.", param="stream")
+        self.model: str | None = model or None
+        self.stream = bool(stream) and endpoint.stream is not None
+        self.prompt: Prompt = read_prompt(self.fields, endpoint.prompt_fields)
+
+    def get(self, field: str) -> Any:
+        raw = self.fields.get(field)
+        if raw is None:
+            return None
+        try:
+            return codec.loads(raw)
+        except ValueError:
+            raise InvalidRequest(f"`{field}` is not valid JSON text.", param=field) from None
+
+    def rewritten(self, changes: Mapping[str, Any]) -> bytes:
+        """The body with some members set. The others keep their order and their bytes."""
+        return codec.dumps(self.fields | {name: Raw(codec.dumps(value)) for name, value in changes.items()})
+
+    def name_model(self, model: str) -> None:
+        """Make the body name the model as its workers know it."""
+        if model != self.model:
+            self.model = model
+            self.body = self.rewritten({"model": model})
+            self.fields = codec.split_fields(self.body)
+            self.prompt = read_prompt(self.fields, self.endpoint.prompt_fields)  # Frees the old body.
+
+    def count(self, field: str) -> int | None:
+        """A member that is a positive whole number. Anything else is for the engine to judge."""
+        value = self.get(field)
+        return int(value) if type(value) in (int, float) and 1 <= value < 2**31 else None
+
+    @property
+    def output_limit(self) -> int | None:
+        for field in self.endpoint.limit_fields:
+            if field in self.fields and (limit := self.count(field)):
+                return limit
+        return None
+
+    @property
+    def choices(self) -> int:
+        return (self.count("n") or 1) * self.prompt.batch
+
+    @property
+    def cache_key(self) -> bytes | None:
+        raw = self.fields.get("prompt_cache_key")
+        key = b"" if raw is None else bytes(memoryview(raw)[:512])
+        return key[1:-1] or None if key[:1] == b'"' else None
+
+    @property
+    def wants_usage(self) -> bool:
+        options = self.get("stream_options")
+        return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
+def _parse(body: bytes) -> codec.Fields:
+    try:
+        fields = codec.split_fields(body)
+    except RecursionError:
+        fields = None
+    except ValueError as error:
+        raise InvalidRequest(f"The request body is not a JSON object: {error}.") from None
+    if fields is None or _too_deep(body):
+        raise RequestTooLarge(f"The request body is nested more than {MAX_JSON_DEPTH} levels deep.")
+    return fields
+
+
+def _too_deep(body: bytes) -> bool:
+    structure = body.translate(None, _NOT_STRUCTURE)
+    if len(structure) - structure.count(b'"') <= 2 * MAX_JSON_DEPTH:
+        return False
+    if b'\\"' in body:
+        structure = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    steps = memoryview(outside_strings.translate(_STEPS)).cast("b")
+    return max(accumulate(steps), default=0) > MAX_JSON_DEPTH

@@ -1,0 +1,166 @@
+"""Finds out which workers can continue an answer. Some say 200 and silently start over.
+
+A worker writes a few tokens at temperature 0. It is then given the first part of its own text, twice,
+cut at different places, and has to write what followed. This needs no knowledge of the model.
+"""
+
+import asyncio
+import logging
+import re
+from time import monotonic
+from typing import Any
+
+from app.admission.semaphore import Admission
+from app.errors import GatewayError, WorkerFault
+from app.protocol import codec
+from app.protocol.answer import Answer
+from app.protocol.continuation import Continuation
+from app.protocol.endpoints import CHAT, COMPLETIONS, Endpoint
+from app.protocol.replies import ErrorInReply, Garbled
+from app.protocol.request import Request
+from app.protocol.sse import Framer
+from app.upstream.monitor import Monitor
+from app.workers.fleet import Fleet, Pool
+from app.workers.worker import Worker
+
+SAMPLE_TOKENS = 16
+FOLLOW_TOKENS = 4
+TIMEOUT = 30.0
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 300.0
+
+_QUESTIONS: dict[Endpoint, dict[str, Any]] = {
+    CHAT: {"messages": [{"role": "user", "content": "Describe a lighthouse in one long sentence."}]},
+    COMPLETIONS: {"prompt": "The old lighthouse keeper climbed the stairs and"},
+}
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+_NO_REASONING = {"reasoning_effort": "none"}
+
+log = logging.getLogger("tidegate")
+
+
+class _Inconclusive(Exception):
+    """The worker failed for a reason that may pass."""
+
+
+class ContinuationProber:
+    def __init__(self, fleet: Fleet, admission: Admission, monitor: Monitor) -> None:
+        self._fleet = fleet
+        self._admission = admission
+        self._monitor = monitor
+        self._tasks: dict[Worker, asyncio.Task[None]] = {}
+
+    async def __aenter__(self) -> None:
+        self._fleet.listeners.append(self._follow_fleet)
+        self._follow_fleet()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._fleet.listeners.remove(self._follow_fleet)
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _follow_fleet(self) -> None:
+        for worker in self._fleet.workers.values():
+            if worker not in self._tasks and self._open_questions(worker):
+                self._tasks[worker] = asyncio.create_task(self._examine(worker))
+
+    def _open_questions(self, worker: Worker) -> list[tuple[Pool, Endpoint]]:
+        if not worker.serving or not self._fleet.settings.migration_limit:
+            return []
+        pools = [self._fleet.pools[model] for model in worker.models]
+        return [
+            (pool, endpoint)
+            for pool in pools
+            if len(pool.workers) > 1  # A lone worker has nobody's answers to continue.
+            for endpoint in _QUESTIONS
+            if self._fleet.continues(worker, pool.model, endpoint.name) is None
+        ]
+
+    async def _examine(self, worker: Worker) -> None:
+        pause = FIRST_PAUSE
+        try:
+            while questions := self._open_questions(worker):
+                for pool, endpoint in questions:
+                    try:
+                        verdict = await self._continues(worker, pool, endpoint)
+                    except (_Inconclusive, GatewayError, TimeoutError):
+                        continue
+                    worker.continues[pool.model, endpoint.name] = verdict
+                    facts = {"worker": worker.name, "model": pool.model, "endpoint": endpoint.name}
+                    log.info("continuation probed", extra=facts | {"continues": verdict})
+                    self._fleet.refresh()
+                until = monotonic() + pause
+                while monotonic() < until and self._open_questions(worker):
+                    await asyncio.sleep(FIRST_PAUSE / 4)
+                pause = min(2 * pause, LONGEST_PAUSE)
+        finally:
+            del self._tasks[worker]
+
+    async def _continues(self, worker: Worker, pool: Pool, endpoint: Endpoint) -> bool:
+        question = {"model": pool.model, **_QUESTIONS[endpoint], "temperature": 0, "seed": 0, "stream": True}
+        for extra in ({}, _NO_THINKING, _NO_THINKING | _NO_REASONING):
+            request = Request(endpoint, codec.dumps(question | extra | {"max_tokens": SAMPLE_TOKENS}))
+            sample = await self._generate(worker, pool, request, request.body)
+            if sample is None or sample.obstacle != "reasoning":
+                break
+        if sample is None:
+            return False
+        text, continuation = sample.text, Continuation(request, prefills=False)
+        matches = 0
+        for cut in cut_points(text):
+            body = continuation.body(text[:cut], SAMPLE_TOKENS - FOLLOW_TOKENS, {})
+            follow = await self._generate(worker, pool, request, body)
+            if follow is None:
+                return False
+            if alike(follow.text, text[cut:]):
+                matches += 1
+            elif alike(follow.text, text):
+                return False
+            if matches == 2:
+                return True
+        return False
+
+    async def _generate(self, worker: Worker, pool: Pool, request: Request, body: bytes) -> Answer | None:
+        """None if the worker refuses. It is streamed, as a real continuation would be."""
+        answer, framer = Answer(request, None), Framer()
+        with self._admission.claim_for_probe(pool, worker, LONGEST_PAUSE) as claim:
+            link = self._monitor.links[await claim.granted()]
+            if not worker.has_loaded(pool.model):
+                raise _Inconclusive
+            headers = [(b"x-request-id", b"tidegate-continuation-probe")]
+            async with (
+                asyncio.timeout(TIMEOUT),
+                await link.post(request.endpoint.path, body, headers, keep_alive=False) as reply,
+            ):
+                if reply.status == 501 or (400 <= reply.status < 500 and reply.status not in (408, 424, 429)):
+                    return None
+                if reply.status != 200:
+                    raise _Inconclusive
+                try:
+                    while not answer.done and (chunk := await reply.read()):
+                        for name, data in framer.feed(chunk):
+                            answer.accept(name, data)
+                except (ErrorInReply, Garbled, WorkerFault):
+                    raise _Inconclusive from None
+                if not answer.whole and reply.content_type == b"text/event-stream":
+                    raise _Inconclusive
+        return answer
+
+
+def cut_points(text: str) -> list[int]:
+    """Up to three word ends, from the middle, where what follows differs from the opening."""
+    ends = [match.end() for match in re.finditer(r"\S(?=\s+\S)", text)]
+    if len(ends) < 3:  # A script without spaces.
+        ends = list(range(2, len(text.rstrip()) - 2, 2))
+    telling = [end for end in ends if not alike(text[end:], text)]
+    start = max(0, len(telling) // 2 - 2)
+    return telling[start : start + 3]
+
+
+def alike(written: str, expected: str) -> bool:
+    """They agree for a couple of words. Further on, rounding alone can make two runs differ."""
+    written, expected = " ".join(written.split()), " ".join(expected.split())
+    length = min(len(written), len(expected), 8)
+    return length >= 2 and written[:length] == expected[:length]

@@ -1,0 +1,77 @@
+"""Runs the app under uvicorn, configured as a gateway needs it."""
+
+import contextlib
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from fastapi import FastAPI
+
+from app.settings import Settings, SettingsError
+from app.telemetry.logs import configure_logging
+
+BACKLOG = 4096
+
+log = logging.getLogger("tidegate")
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, settings: Settings, on_started: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="on",
+            backlog=BACKLOG,
+            timeout_keep_alive=settings.keep_alive,  # type: ignore[arg-type]
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
+        super().__init__(config)
+        self._on_started = on_started
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_started()
+
+
+def serve(app: FastAPI, settings: Settings, on_started: Callable[[str], None] | None = None) -> None:
+    """Blocks until a signal has stopped the gateway. Raises SettingsError if it cannot listen."""
+    configure_logging(settings.log_level)
+    with bind(settings.host, settings.port) as listener:
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"http://{host}:{listener.getsockname()[1]}"
+
+        def started() -> None:
+            gc.freeze()  # What exists by now lives for good, so collections need not walk it.
+            log.info("listening", extra={"url": url})
+            if on_started:
+                on_started(url)
+
+        # uvicorn raises the signal again once it has shut down. An orderly stop is not a failure.
+        previous = signal.signal(signal.SIGTERM, lambda *_: None)
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                Server(app, settings, started).run([listener])
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Bound but not yet listening, so that connections are refused until the gateway has started."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        reason = error.strerror or error
+        raise SettingsError(
+            f"cannot listen on {host}:{port}: {reason}; choose another --host or --port"
+        ) from None
+    return listener

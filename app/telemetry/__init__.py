@@ -1,0 +1,8 @@
+"""Metrics, the log line and traces: all read from the request's record."""
+
+import os
+
+# Hosts that run vLLM often set this. One gateway is one process, and in prometheus-client's
+# multi-process mode /metrics would lose every gauge that is read from live state.
+for _name in ("PROMETHEUS_MULTIPROC_DIR", "prometheus_multiproc_dir"):
+    os.environ.pop(_name, None)

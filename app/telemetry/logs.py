@@ -1,0 +1,117 @@
+"""JSON lines on standard error: one for each request, and one for each event worth telling."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from app.accounting.record import AttemptRecord, Record
+from app.errors import RefusedByWorker
+from app.protocol import codec
+
+FLUSH_DELAY = 0.05
+
+_STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "color_message", "taskName"}
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": _timestamp(record.created),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+        }
+        line |= {key: value for key, value in vars(record).items() if key not in _STANDARD}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return codec.dumps(line).decode()
+
+
+def configure_logging(level: str = "info") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("tidegate").setLevel(level.upper())
+
+
+def write_to_stderr(lines: bytes) -> None:
+    with contextlib.suppress(OSError, ValueError):  # A full disk or a closed pipe must not fail requests.
+        sys.stderr.write(lines.decode())
+        sys.stderr.flush()
+
+
+class RequestLog:
+    """Bypasses `logging` and writes in batches: through it, the line would cost a tenth of the request."""
+
+    def __init__(self, enabled: Callable[[], bool]) -> None:
+        self.write: Callable[[bytes], None] = write_to_stderr
+        self._enabled = enabled
+        self._lines: list[bytes] = []
+
+    def started(self, record: Record) -> None:
+        pass
+
+    def settled(self, record: Record) -> None:
+        if not self._enabled():
+            return
+        if not self._lines:
+            asyncio.get_running_loop().call_later(FLUSH_DELAY, self.flush)
+        self._lines.append(codec.dumps(describe(record)))
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            self.write(b"\n".join(lines) + b"\n")
+
+
+def describe(record: Record) -> dict[str, Any]:
+    error = record.error
+    line: dict[str, Any] = {
+        "time": datetime.fromtimestamp(time.time(), UTC),
+        "level": "info",
+        "event": "request",
+        "request_id": record.id,
+        "tenant": record.tenant,
+        "model": record.model,
+        "endpoint": record.endpoint,
+        "request_type": record.request_type,
+        "worker": record.worker,
+        "outcome": record.outcome,
+        "status": error.status if error else 200,
+        "duration": _seconds(record.duration),
+        "queue_wait": _seconds(record.queue_wait),
+        "time_to_first_token": _seconds(record.first_output and record.first_output - record.began),
+        "input_tokens": record.input_tokens,
+        "output_tokens": record.output_tokens,
+        "tokens_estimated": not record.usage_reported,
+    }
+    if error is not None:
+        # A worker's refusal may quote the prompt.
+        line["error"] = (
+            "The worker refused the request." if isinstance(error, RefusedByWorker) else error.message
+        )
+        line["error_type"] = error.error_type
+    if record.not_continued:
+        line["not_continued"] = record.not_continued
+    if failed := [_failure(attempt) for attempt in record.attempts if attempt.error]:
+        line["failed_attempts"] = failed
+    return line
+
+
+def _failure(attempt: AttemptRecord) -> dict[str, Any]:
+    error = attempt.error
+    assert error is not None
+    cause = f"status {error.status}" if isinstance(error, RefusedByWorker) else error.detail or error.message
+    return {"worker": attempt.worker, "kind": getattr(error, "kind", error.error_type), "cause": cause}
+
+
+def _seconds(value: float | None) -> float | None:
+    return None if value is None else int(value * 10_000) / 10_000
+
+
+def _timestamp(when: float) -> str:
+    return datetime.fromtimestamp(when, UTC).isoformat().replace("+00:00", "Z")

@@ -1,0 +1,41 @@
+"""From a key to its tenant."""
+
+import hmac
+import secrets
+
+from app.errors import InvalidApiKey
+from app.settings import Settings
+from app.tenants.tenant import Tenant
+
+ANONYMOUS = "anonymous"
+
+
+class Directory:
+    def __init__(self, settings: Settings) -> None:
+        self.tenants: dict[str, Tenant] = {}
+        self._by_digest: dict[bytes, Tenant] = {}
+        self._salt = secrets.token_bytes(32)
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        entries = [(config.name, config.keys, config) for config in settings.tenants]
+        plain = [(f"key-{position}", (key,), None) for position, key in enumerate(settings.api_keys, 1)]
+        known, self.tenants, self._by_digest = self.tenants, {}, {}
+        for name, keys, config in [*entries, *plain] or [(ANONYMOUS, (), None)]:
+            tenant = self.tenants[name] = known.get(name) or Tenant(name)
+            tenant.configure(config)
+            self._by_digest |= {self._digest(key.get_secret_value().encode()): tenant for key in keys}
+
+    def authenticate(self, key: bytes | None) -> Tenant:
+        if not self._by_digest:
+            return self.tenants[ANONYMOUS]
+        if not key:
+            raise InvalidApiKey("No API key was given. Send it as `Authorization: Bearer KEY`.")
+        tenant = self._by_digest.get(self._digest(key))
+        if tenant is None:
+            raise InvalidApiKey("The API key is not valid.")
+        return tenant
+
+    def _digest(self, key: bytes) -> bytes:
+        """Only salted digests are compared, so the time taken tells nothing about any key."""
+        return hmac.digest(self._salt, key, "sha256")

@@ -1,0 +1,82 @@
+"""One tenant, and the limits that are its own rather than the fleet's."""
+
+from time import monotonic
+
+from app.accounting.record import Record
+from app.errors import RateLimited
+from app.settings import TenantConfig
+from app.tenants.bucket import Bucket
+
+PRIORITIES = ("high", "normal", "low")  # A priority is its position here: the lower, the more urgent.
+
+
+class Tenant:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.active = 0
+        self.requests: Bucket | None = None
+        self.tokens: Bucket | None = None
+        self.configure(None)
+
+    def configure(self, config: TenantConfig | None) -> None:
+        """What has been spent stays spent across a reload."""
+        self.models = None if config is None or config.models is None else frozenset(config.models)
+        self.weight = config.weight if config else 1.0
+        self.priority = PRIORITIES.index(config.priority if config else "normal")
+        self.max_concurrency = config.max_concurrency if config else None
+        self.requests = _resized(self.requests, config.requests_per_minute if config else None)
+        self.tokens = _resized(self.tokens, config.tokens_per_minute if config else None)
+
+    def may_use(self, *names: str | None) -> bool:
+        return self.models is None or not self.models.isdisjoint(names)
+
+    def priority_for(self, asked: bytes | None) -> int:
+        """A request may lower its priority, never raise it."""
+        name = asked.decode("latin-1").strip().lower() if asked else None
+        return max(self.priority, PRIORITIES.index(name)) if name in PRIORITIES else self.priority
+
+    def allowance(self, record: Record, now: float) -> "Allowance":
+        """Raises RateLimited."""
+        if self.max_concurrency is not None and self.active >= self.max_concurrency:
+            raise RateLimited(f"You are at your limit of {self.max_concurrency} concurrent requests.")
+        for bucket, amount, unit in (
+            (self.requests, 1, "requests"),
+            (self.tokens, record.workload, "tokens"),
+        ):
+            if bucket and (wait := bucket.wait_for(amount, now)):
+                message = f"You are over your limit of {bucket.per_minute} {unit} per minute."
+                raise RateLimited(message, retry_after=wait)
+        return Allowance(self, record, now)
+
+
+class Allowance:
+    """Charges the estimate on entry, and on exit corrects it to what the request really used."""
+
+    __slots__ = ("_now", "_record", "_requests", "_tenant", "_tokens")
+
+    def __init__(self, tenant: Tenant, record: Record, now: float) -> None:
+        self._tenant, self._record, self._now = tenant, record, now
+        self._requests, self._tokens = tenant.requests, tenant.tokens
+
+    def __enter__(self) -> None:
+        self._tenant.active += 1
+        if self._requests:
+            self._requests.spend(1, self._now)
+        if self._tokens:
+            self._tokens.spend(self._record.workload, self._now)
+
+    def __exit__(self, *_: object) -> None:
+        record = self._record
+        self._tenant.active -= 1
+        if self._requests and not record.attempts:  # Our "no" is not the tenant's spending.
+            self._requests.spend(-1, monotonic())
+        if self._tokens:
+            self._tokens.spend(record.input_tokens + record.output_tokens - record.workload, monotonic())
+
+
+def _resized(bucket: Bucket | None, per_minute: int | None) -> Bucket | None:
+    if per_minute is None:
+        return None
+    bucket = bucket or Bucket(per_minute, monotonic())
+    bucket.per_minute = per_minute
+    return bucket

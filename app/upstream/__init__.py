@@ -1,0 +1,1 @@
+"""HTTP out: the only part of the gateway that imports httpx."""

@@ -1,0 +1,167 @@
+"""One HTTP/1.1 connection on `asyncio.Protocol`. httptools parses; this only moves bytes."""
+
+import asyncio
+import ssl
+from typing import Self, cast
+
+import httptools
+import httpx
+
+from app.upstream.pool import Headers
+
+MAX_HEAD_BYTES = 64 * 1024
+HIGH_WATER = 256 * 1024  # Unread bytes at which the worker is made to wait.
+
+
+class NativeConnection(asyncio.Protocol):
+    def __init__(self, tls: ssl.SSLContext | None, connect_timeout: float) -> None:
+        self.answered = False
+        self._tls = tls
+        self._connect_timeout = connect_timeout
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._waiter: asyncio.Future[None] | None = None
+        self._failure: tuple[type[httpx.TransportError], str] | None = None
+        self._status = 0
+        self._headers: Headers = []
+        self._chunks: list[bytes] = []
+        self._unread = 0
+        self._overhead = 0  # Bytes since the last that were body.
+        self._paused = False
+        self._complete = False
+        self._keep_alive = False
+
+    @property
+    def reusable(self) -> bool:
+        return self._complete and self._keep_alive and self._parser is not None and not self._chunks
+
+    async def exchange(self, request: httpx.Request) -> tuple[int, Headers]:
+        transport = self._transport or await self._connect(request)
+        self.answered = self._complete = False
+        self._status, self._headers, self._overhead = 0, [], 0
+        lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+        lines += map(b": ".join, request.headers.raw)
+        head, body = b"\r\n".join(lines) + b"\r\n\r\n", request.read()
+        if self._failure is None:
+            transport.writelines((head, body))
+        while not self._status:
+            await self._more()
+        return self._status, self._headers
+
+    def body(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        chunks = self._chunks
+        while not chunks:
+            if self._complete:
+                raise StopAsyncIteration
+            await self._more()
+        data = b"".join(chunks)
+        chunks.clear()
+        self._unread = 0
+        if self._paused and self._transport and self._parser:
+            self._paused = False
+            self._transport.resume_reading()
+        return data
+
+    def close(self) -> None:
+        self._parser = None  # It refers back to us.
+        if self._transport is not None:
+            self._transport.abort()
+
+    async def _connect(self, request: httpx.Request) -> asyncio.Transport:
+        url = request.url
+        host = url.raw_host.decode()
+        tls = self._tls if url.scheme == "https" else None
+        name = request.extensions.get("sni_hostname", host) if tls else None
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                transport, _ = await self._loop.create_connection(
+                    lambda: self, host, url.port or (443 if tls else 80), ssl=tls, server_hostname=name
+                )
+        except TimeoutError as error:
+            raise httpx.ConnectTimeout("timed out") from error
+        except OSError as error:
+            raise httpx.ConnectError(str(error) or type(error).__name__) from error
+        return transport
+
+    def _more(self) -> asyncio.Future[None]:
+        if self._failure:
+            kind, message = self._failure
+            raise kind(message)
+        waiter = self._waiter = self._loop.create_future()
+        return waiter
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    def _fail(self, kind: type[httpx.TransportError], message: str) -> None:
+        self._failure = self._failure or (kind, message)
+        self.close()
+        self._wake()
+
+    # Called by the event loop.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            return
+        self.answered = True
+        self._overhead += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._fail(httpx.RemoteProtocolError, f"invalid HTTP: {error}")
+        if self._overhead > MAX_HEAD_BYTES:
+            self._fail(httpx.RemoteProtocolError, "invalid HTTP: the headers are too long")
+        if self._unread > HIGH_WATER and not self._paused and self._transport and self._parser:
+            self._paused = True
+            self._transport.pause_reading()
+        self._wake()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc is None and self._status and self._failure is None and not self._is_framed():
+            self._complete = True
+        self._transport = None
+        self._fail(httpx.ReadError, str(exc or "the connection closed before the reply ended"))
+
+    def _is_framed(self) -> bool:
+        return any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self._headers)
+
+    # Called by the parser.
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a reply that nobody asked for")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:  # Later ones are trailers.
+            self._headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        assert self._parser is not None
+        status = self._parser.get_status_code()
+        if status < 200:
+            self._headers.clear()
+            return
+        self._status = status
+        self._keep_alive = self._parser.should_keep_alive()
+
+    def on_body(self, body: bytes) -> None:
+        self._chunks.append(body)
+        self._unread += len(body)
+        self._overhead = 0
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self._status)
+        if self._transport is not None and self._transport.get_write_buffer_size():
+            self._keep_alive = False  # It answered before it had read the whole request.

@@ -1,0 +1,29 @@
+"""Counts a text's tokens with a worker's own tokenizer."""
+
+import asyncio
+
+from app.errors import WorkerFault
+from app.upstream.link import Link
+
+TOKENIZE_TIMEOUT = 2.0
+
+
+async def count_tokens(link: Link, model: str, text: str) -> int | None:
+    """None if the engine has no such route, or it does not work just now."""
+    if link.worker.dialect.tokenizer is None:
+        return None
+    path, member = link.worker.dialect.tokenizer
+    question = {"model": model, member: text, "add_special_tokens": False, "add_special": False}
+    try:
+        async with asyncio.timeout(TOKENIZE_TIMEOUT):
+            status, reply = await link.ask(path, question)
+    except (WorkerFault, TimeoutError):
+        return None
+    if status != 200:
+        return None
+    if isinstance(reply, list):  # TGI always adds special tokens, which cover none of the text.
+        return sum(isinstance(token, dict) and token.get("stop") != 0 for token in reply) or None
+    if not isinstance(reply, dict):
+        return None
+    count = len(reply["tokens"]) if isinstance(reply.get("tokens"), list) else reply.get("count")
+    return count if isinstance(count, int) and count > 0 else None

@@ -1,0 +1,35 @@
+"""Posts a document to a URL at an interval. A slow or dead receiver delays only its own next post."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+import httpx
+
+from app.workers.fleet import Fleet
+
+LONGEST_POST = 10.0
+
+log = logging.getLogger("tidegate")
+
+
+async def post_load_reports(fleet: Fleet, document: Callable[[], object]) -> None:
+    failing = False
+    while fleet.settings.load_report_url is None:  # A reload may bring one.
+        await asyncio.sleep(fleet.settings.load_report_interval)
+    async with httpx.AsyncClient(timeout=None) as client:
+        while True:
+            if url := fleet.settings.load_report_url:
+                problem = await _post(client, url.get_secret_value(), document())
+                if problem and not failing:
+                    log.warning("the load report was not delivered", extra={"cause": problem})
+                failing = problem is not None
+            await asyncio.sleep(fleet.settings.load_report_interval)
+
+
+async def _post(client: httpx.AsyncClient, url: str, document: object) -> str | None:
+    try:
+        async with asyncio.timeout(LONGEST_POST), client.stream("POST", url, json=document) as response:
+            return None if response.is_success else f"status {response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        return type(error).__name__  # Its text may hold the URL, and the URL a token.

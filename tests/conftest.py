@@ -1,0 +1,38 @@
+import contextlib
+import logging
+
+import pytest
+from hypothesis import settings
+
+from tests.harness.gateway import Gateway
+from tests.harness.worker import FakeWorker
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def stack(caplog):
+    """Whatever a test starts is stopped after it. An error logged meanwhile fails it."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+    errors = [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    assert not errors, "\n".join(logging.Formatter().format(record) for record in errors)
+
+
+@pytest.fixture
+def start_worker(stack):
+    async def start(*args, **options):
+        worker = await FakeWorker(*args, **options).start()
+        stack.push_async_callback(worker.kill)
+        return worker
+
+    return start
+
+
+@pytest.fixture
+def start_gateway(stack):
+    async def start(*workers, **settings):
+        return await stack.enter_async_context(Gateway(workers, **settings))
+
+    return start

@@ -1,0 +1,128 @@
+"""The gateway as `tidegate serve` runs it, and what a test can see of it from outside."""
+
+import asyncio
+import contextlib
+import json
+
+import httpx
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+from app.main import create_app
+from app.server import Server, bind
+from app.settings import Settings
+from tests.harness.waiting import until
+from tests.harness.worker import FakeWorker
+
+CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+BODIES = {
+    CHAT: {"model": "m", "messages": [{"role": "user", "content": "Why are there tides?"}]},
+    COMPLETIONS: {"model": "m", "prompt": "Tides are caused by"},
+    EMBEDDINGS: {"model": "m", "input": "Why are there tides?"},
+}
+# Continuation probes would show among a worker's calls, so a test that wants them asks for them.
+DEFAULTS = {"health_interval": 0.05, "continuation": "on", "drain_delay": 0}
+
+
+class Scrape:
+    """`scrape("requests_total", status="error")` sums the matching series. The prefix is optional."""
+
+    def __init__(self, text):
+        self.samples = [
+            sample for family in text_string_to_metric_families(text) for sample in family.samples
+        ]
+
+    def __call__(self, name, **labels):
+        named = [s for s in self.samples if s.name in (name, f"tidegate_{name}")]
+        return sum(s.value for s in named if labels.items() <= s.labels.items())
+
+
+class _Server(Server):
+    def capture_signals(self):
+        return contextlib.nullcontext()
+
+    async def main_loop(self):
+        await self.stop.wait()
+
+
+class Gateway:
+    def __init__(self, workers, **settings):
+        self.workers = [worker for worker in workers if isinstance(worker, FakeWorker)]
+        urls = [worker.url if isinstance(worker, FakeWorker) else worker for worker in workers]
+        self.settings = Settings(**(DEFAULTS | {"workers": urls} | settings))
+        self.app = create_app(self.settings)
+        self.router = self.app.state.router
+        self._lines = []
+        self.app.state.request_log.write = lambda lines: self._lines.extend(lines.splitlines())
+        self._sdks = []
+
+    async def __aenter__(self):
+        started, listener = (
+            asyncio.Event(),
+            bind("127.0.0.1", self.settings.port if "port" in self.settings.model_fields_set else 0),
+        )
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._server = _Server(self.app, self.settings, started.set)
+        self._server.stop = asyncio.Event()
+        self._serving = asyncio.create_task(self._server.serve([listener]))
+        await until(lambda: started.is_set() or self._serving.done())
+        # Without keep-alive: httpx's pool is slow with many connections, and leaks when cancelled.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        self.http = httpx.AsyncClient(
+            base_url=self.url, limits=limits, timeout=20, verify=False, trust_env=False
+        )
+        return self
+
+    async def __aexit__(self, *_):
+        for sdk in self._sdks:
+            await sdk.close()
+        await self.http.aclose()
+        for connection in list(self._server.server_state.connections):
+            connection.transport.abort()
+        self._server.stop.set()
+        await self._serving
+
+    def sdk(self, api_key="unused", **options):
+        """The real OpenAI SDK, with its retries off unless asked for."""
+        self._sdks.append(
+            openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=api_key, **({"max_retries": 0} | options))
+        )
+        return self._sdks[-1]
+
+    async def post(self, path=CHAT, headers=None, **fields):
+        return await self.http.post(path, json=BODIES[path] | fields, headers=headers)
+
+    async def scrape(self):
+        scrape = Scrape((await self.http.get("/metrics")).text)
+        assert scrape("requests_started_total") == scrape("requests_total") + scrape("active_requests")
+        assert scrape("model_rejection_total") == scrape("requests_total", error_type="overload")
+        return scrape
+
+    async def settled(self):
+        """Wait until nothing is held anywhere, and return that scrape."""
+        await until(lambda: not any(account.active for account in self.router.books.accounts.values()))
+        await until(lambda: not self.router.admission.holders and not any(w.open for w in self.workers))
+        scrape = await self.scrape()
+        for gauge in ("active_requests", "queue_depth", "workload_pending_tokens", "worker_active_requests"):
+            assert scrape(gauge) == 0, gauge
+        assert scrape("worker_connections", state="active") == scrape("buffered_bytes") == 0
+        return scrape
+
+    @property
+    def log(self):
+        """The request lines so far."""
+        self.app.state.request_log.flush()
+        return [json.loads(line) for line in self._lines]
+
+
+def events(response):
+    """A streamed response's data, decoded, with `[DONE]` as a string."""
+    blocks = [block.split("\n") for block in response.text.split("\n\n")]
+    datas = ["\n".join(line[6:] for line in block if line.startswith("data: ")) for block in blocks]
+    return [data if data == "[DONE]" else json.loads(data) for data in datas if data]
+
+
+def text_of(stream_events):
+    choices = [choice for event in stream_events if event != "[DONE]" for choice in event.get("choices", ())]
+    return "".join(choice.get("delta", {}).get("content") or choice.get("text") or "" for choice in choices)
