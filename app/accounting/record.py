@@ -26,6 +26,7 @@ class AttemptRecord:
     moved: MigrationType | None = None  # How the request came here, if from another worker.
     ended: float | None = None
     error: GatewayError | None = None
+    trace_parent: bytes | None = None  # For the worker, when the gateway has a span of its own.
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +54,8 @@ class Record:
     http_status: int | None = None  # Of the status line, once it is sent.
     request_bytes: int = 0
     response_bytes: int = 0
+    trace_parent: bytes | None = None  # The caller's W3C trace context.
+    trace_state: bytes | None = None
 
     @property
     def outcome(self) -> Outcome:

@@ -56,6 +56,8 @@ class Exchange:
 
     def attended(self, record: Record) -> Self:
         self.record = record
+        record.trace_parent = self.headers.get(b"traceparent")
+        record.trace_state = self.headers.get(b"tracestate")
         return self
 
     def __enter__(self) -> Self:

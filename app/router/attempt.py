@@ -32,7 +32,7 @@ LINGER = 0.05  # For the end of the HTTP body after `[DONE]`, which lets the con
 MAX_ERROR_BYTES = 2**20
 
 _EVENT_STREAM = b"text/event-stream"
-_FORWARDED = (b"traceparent", b"tracestate", b"anthropic-version", b"anthropic-beta", b"openai-beta")
+_FORWARDED = (b"tracestate", b"anthropic-version", b"anthropic-beta", b"openai-beta")
 
 
 class Attempt:
@@ -135,6 +135,8 @@ class Attempt:
         client = self._job.client
         headers = [(name, client.headers[name]) for name in _FORWARDED if name in client.headers]
         headers.append((b"x-request-id", client.request_id.encode()))
+        if parent := self._record.trace_parent or self._job.record.trace_parent:
+            headers.append((b"traceparent", parent))
         return headers
 
     async def _take(self, reply: Reply, sent: bytes, keep_alive: bool) -> bytes:

@@ -1,6 +1,7 @@
 """The life of a request, for every endpoint. Whatever is held is held by a `with` block."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from app.accounting.books import Books
@@ -34,6 +35,7 @@ class Router:
     admission: Admission
     monitor: Monitor
     watch: Watch
+    on_attempt: list[Callable[[Record], None]] = field(default_factory=list)
     buffers: Buffers = field(default_factory=Buffers)
     budgets: defaultdict[Pool, RetryBudget] = field(default_factory=lambda: defaultdict(RetryBudget))
 
@@ -60,7 +62,10 @@ class Router:
                     while True:
                         try:
                             link = self.monitor.links[await claim.granted()]
-                            return await Attempt(job, link, migration, blame).run(self.watch)
+                            attempt = Attempt(job, link, migration, blame)
+                            for observe in self.on_attempt:
+                                observe(record)
+                            return await attempt.run(self.watch)
                         except GatewayError as failure:
                             claim.move(migration.after(failure))
 
