@@ -79,7 +79,8 @@ def _llama_command(given: Path | None, gguf: Path, model: str) -> list[str]:
 
 def _guide(url: str, model: str, kind: str, children: Iterable[Child]) -> str:
     messages = [{"role": "user", "content": "Tell me a story."}]
-    body = json.dumps({"model": model, "stream": True, "messages": messages})
+    # A small real model may never stop by itself.
+    body = json.dumps({"model": model, "stream": True, "max_tokens": 400, "messages": messages})
     kills = "\n".join(f"  kill -9 {child.pid}  # {child.name}, {child.url}" for child in children)
     return f"""
 Tidegate is at {url}, in front of {kind} workers.
@@ -92,7 +93,8 @@ Or with the OpenAI SDK:
   from openai import OpenAI
   client = OpenAI(base_url="{url}/v1", api_key="unused")
   messages = {json.dumps(messages)}
-  for chunk in client.chat.completions.create(model={json.dumps(model)}, messages=messages, stream=True):
+  chat = client.chat.completions
+  for chunk in chat.create(model={json.dumps(model)}, messages=messages, max_tokens=400, stream=True):
       print(chunk.choices[0].delta.content or "", end="", flush=True)
 
 While it streams, see which worker has it:

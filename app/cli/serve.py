@@ -29,7 +29,6 @@ def serve(
     configure_logging()
     try:
         settings = load()
-        configure_logging(settings.log_level)
         # With an admin key, workers can be added while the gateway runs.
         if not settings.workers and not settings.admin_key:
             fail("no workers: name one with --worker URL or TIDEGATE_WORKERS, or try `tidegate demo`")
