@@ -1,0 +1,1 @@
+"""The OpenAI client that `load`, `check` and `chat` share."""
