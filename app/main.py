@@ -17,6 +17,7 @@ from app.api.front import Front
 from app.api.inference import declare_inference_routes
 from app.api.models import model_routes
 from app.api.probes import probe_routes
+from app.api.shutdown import Shutdown
 from app.balancing.balancer import Balancer
 from app.router.continuation_probe import ContinuationProber
 from app.router.interrupts import Watch
@@ -29,6 +30,7 @@ from app.tenants.directory import Directory
 from app.upstream.monitor import Monitor
 from app.upstream.webhook import post_load_reports
 from app.workers.fleet import Fleet
+from app.workers.open_files import OpenFiles, raise_open_file_limit
 
 LONGEST_TICK = 0.2
 
@@ -40,21 +42,23 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     admission, monitor = Admission(fleet, Balancer()), Monitor(fleet)
     router = Router(Books(), Directory(settings), fleet, admission, monitor, watch)
     request_log = RequestLog(enabled=lambda: fleet.settings.log_level in ("debug", "info"))
-    load_report = LoadReport(router)
+    load_report, shutdown = LoadReport(router), Shutdown(fleet, watch)
     router.books.observers.append(request_log)
     watch.on_tick.append(fleet.refresh)  # Back-offs, breakers and slow starts run out with time.
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         _warn_if_open(settings)
-        fleet.set_members(settings.workers)
-        async with (
-            monitor,
-            ContinuationProber(fleet, admission, monitor),
-            _in_background(watch.run(lambda: _tick(fleet.settings))),
-            _in_background(post_load_reports(fleet, load_report)),
-        ):
-            yield
+        fleet.listeners.append(OpenFiles(fleet, raise_open_file_limit()))
+        with shutdown.on_signals():
+            fleet.set_members(settings.workers)
+            async with (
+                monitor,
+                ContinuationProber(fleet, admission, monitor),
+                _in_background(watch.run(lambda: _tick(fleet.settings))),
+                _in_background(post_load_reports(fleet, load_report)),
+            ):
+                yield
         request_log.flush()
 
     app = Front(
@@ -69,7 +73,7 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     handle_errors(app)
     app.dispatch_directly(declare_inference_routes(app, router), settings.cors_origins)
     app.include_router(model_routes(router))
-    app.include_router(probe_routes(fleet, lambda: True, load_report))
+    app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
     expose_metrics(app, router)
     return app
 
