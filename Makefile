@@ -1,0 +1,54 @@
+# docs/development.md says what each target needs.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+SEPARATE := tests/real_engine tests/deployment tests/browser tests/packaging
+
+.PHONY: demo test lint test-engines test-deploy test-browser test-packaging pins
+
+demo: .venv/.runtime
+	@$(BIN)/tidegate demo $(ARGS)
+
+test: .venv/.dev
+	$(PYTEST) --numprocesses 2 $(addprefix --ignore=,$(SEPARATE)) $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-engines: .venv/.dev
+	PYTHON=$(abspath $(BIN)/python) bash tests/real_engine/install.sh
+	$(PYTEST) tests/real_engine $(ARGS)
+
+test-deploy: .venv/.dev
+	$(PYTEST) tests/deployment $(ARGS)
+
+test-browser: .venv/.dev
+	$(PYTEST) tests/browser $(ARGS)
+
+test-packaging: .venv/.dev
+	$(PYTEST) tests/packaging $(ARGS)
+
+pins:
+	$(PYTHON) -m venv --clear .venv-pins
+	.venv-pins/bin/python $(PIP_INSTALL) --editable '.[dev]' --requirement tests/real_engine/requirements.txt
+	.venv-pins/bin/python -m pip freeze --exclude-editable > .venv-pins/frozen
+	{ echo '# Written by `make pins`.'; cat .venv-pins/frozen; } > constraints.txt
+	rm -rf .venv-pins
+
+.venv/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tidegate needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.runtime: .venv/.created pyproject.toml constraints.txt
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: .venv/.created pyproject.toml constraints.txt
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.runtime

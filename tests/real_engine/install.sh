@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Installs llama.cpp, Ollama and two small models for the CPU into $ENGINES_DIR. What is there is kept.
+# Each part gets its final name, or its mark, only when complete, so an interrupted run can be repeated.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "${ENGINES_DIR:=$HOME/.cache/tidegate/engines}"
+cd "$ENGINES_DIR"
+scratch=$(mktemp -d "$PWD/partial.XXXXXX")
+trap 'rm -rf "$scratch"' EXIT
+
+engine() { # folder, program, conda package
+  if [ -x "$1/bin/$2" ] && [ ! -e "$1.unfinished" ]; then return; fi
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "error: $2 comes from conda-forge; install micromamba, mamba or conda first" >&2
+    exit 1
+  }
+  echo "Installing $3"
+  touch "$1.unfinished" # A conda environment cannot be renamed.
+  rm -rf "$1"
+  "$conda" create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$3" >/dev/null
+  rm "$1.unfinished"
+}
+
+model() { # file, Hugging Face name, quantisation if any
+  if [ -f "$1" ]; then return; fi
+  echo "Converting $2"
+  if [ ! -d "$scratch/tools" ]; then
+    "${PYTHON:-python3}" -m venv "$scratch/tools"
+    "$scratch/tools/bin/pip" install --quiet --disable-pip-version-check \
+      --constraint "$here/../../constraints.txt" --requirement "$here/requirements.txt"
+  fi
+  "$scratch/tools/bin/python" -P "$here/convert.py" "$2" "$scratch/model.gguf"
+  if [ -n "${3:-}" ]; then
+    llama/bin/llama-quantize "$scratch/model.gguf" "$scratch/small.gguf" "$3" >"$scratch/log" 2>&1 || {
+      tail "$scratch/log" >&2
+      exit 1
+    }
+    mv "$scratch/small.gguf" "$scratch/model.gguf"
+  fi
+  mv "$scratch/model.gguf" "$1"
+}
+
+engine llama llama-server 'llama.cpp=9222=cpu*'
+engine ollama ollama 'ollama=0.15.1=cpu*'
+model chat.gguf HuggingFaceTB/SmolLM2-135M-Instruct Q8_0
+model embed.gguf sentence-transformers/all-MiniLM-L6-v2
+echo "The engines are in $PWD"
