@@ -74,6 +74,10 @@ class ModelNotFound(NotFound):
     code = "model_not_found"
 
 
+class ResponseNotFound(NotFound):
+    code = "response_not_found"
+
+
 class ModelGone(ModelNotFound):
     """One worker no longer has the model that it listed."""
 

@@ -102,7 +102,8 @@ class Admission:
     def expire(self, claim: Claim) -> None:
         if claim.worker is None and claim.refusal is None and not claim.closed:
             waited = claim.deadline - claim.since
-            refusal = self.exhausted(claim.pool, f"No slot became free within {waited:.3g} s.")
+            reason = f"No slot became free within {waited:.3g} s."
+            refusal = _no_worker() if _hopeless(claim) else self.exhausted(claim.pool, reason)
             self._refuse(self.room(claim.pool), claim, refusal)
 
     def exhausted(self, pool: Pool, reason: str) -> ResourceExhausted:

@@ -9,18 +9,38 @@ from starlette.exceptions import HTTPException
 
 from app.errors import GatewayError, InvalidRequest, NotFound, verdict
 from app.protocol import codec, sse
+from app.protocol.endpoints import Endpoint
 
 LONGEST_RETRY_AFTER = 59.0  # The Node SDK ignores a hint of 60 s or more.
 DEFAULT_RETRY_AFTER = 1.0
 
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
 
-def error_body(error: GatewayError) -> bytes:
+
+def error_body(error: GatewayError, endpoint: Endpoint | None = None) -> bytes:
     fields = {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
-    return codec.dumps({"error": fields})
+    if endpoint is None or endpoint.errors == "openai":
+        return codec.dumps({"error": fields})
+    fallback = "api_error" if error.status >= 500 else "invalid_request_error"
+    fields["type"] = _ANTHROPIC_TYPES.get(error.status, fallback)
+    return codec.dumps({"type": "error", "error": fields})
 
 
-def error_event(error: GatewayError) -> bytes:
-    return sse.encode(error_body(error))
+def error_event(error: GatewayError, endpoint: Endpoint) -> bytes:
+    """OpenAI's SDKs raise on data with an `error` member, Anthropic's only on an event of that name."""
+    body = error_body(error, endpoint)
+    if endpoint.stream == "choices":
+        return sse.encode(body)
+    own_members = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
+    typed = body if endpoint.errors == "anthropic" else codec.dumps(own_members | codec.loads(body))
+    return sse.encode(typed, b"error")
 
 
 def error_headers(error: GatewayError) -> list[tuple[bytes, bytes]]:

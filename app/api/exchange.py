@@ -16,7 +16,10 @@ from app.admission.buffers import Lease
 from app.api.errors import error_body, error_event, error_headers
 from app.api.headers import presented_key, request_id
 from app.errors import ClientGone, GatewayError, RequestTooLarge, UploadStalled
+from app.protocol.endpoints import Endpoint
+from app.protocol.request import Request
 from app.protocol.sse import HEARTBEAT
+from app.protocol.stored import StoredRequest
 from app.router.interrupts import Interruptible, Watch
 from app.settings import Settings
 
@@ -32,12 +35,16 @@ _EVENT_STREAM = [
 
 
 class Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, watch: Watch) -> None:
+    def __init__(
+        self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send, settings: Settings, watch: Watch
+    ) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.request_id = request_id(self.headers)
         self.sending = False
         self.satisfied = False
         self.at_worker = False
+        self._endpoint = endpoint
+        self._asgi = scope
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -81,7 +88,15 @@ class Exchange:
     def interrupt(self, error: GatewayError) -> None:
         self._scope.interrupt(error)
 
-    async def read_body(self, lease: Lease, limit: int) -> bytes:
+    async def read_request(self, lease: Lease, limit: int) -> Request:
+        body = await self._read_body(lease, limit)
+        if self._endpoint.prompt_fields:
+            return Request(self._endpoint, body)
+        return StoredRequest(
+            self._endpoint, self._asgi["path_params"]["response_id"], self._asgi["query_string"]
+        )
+
+    async def _read_body(self, lease: Lease, limit: int) -> bytes:
         declared = int(self.headers.get(b"content-length", 0))
         if declared > limit:
             raise _too_large(limit)
@@ -129,9 +144,10 @@ class Exchange:
                     headers = error_headers(error)
                     if not self._uploaded and (isinstance(error, UploadStalled) or b"expect" in self.headers):
                         headers.append((b"connection", b"close"))
-                    await self._respond(error.status, error_body(error), headers)
+                    await self._respond(error.status, error_body(error, self._endpoint), headers)
                 elif self.record.stream:
-                    await self._send({"type": "http.response.body", "body": error_event(error)})
+                    event = error_event(error, self._endpoint)
+                    await self._send({"type": "http.response.body", "body": event})
                 else:
                     self._hang_up()
         except TimeoutError:

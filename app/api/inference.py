@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from app.api.exchange import Exchange
 from app.api.schemas import openapi_for
 from app.errors import GatewayError, verdict
-from app.protocol.endpoints import ENDPOINTS, Endpoint
+from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS, Endpoint
 from app.router.lifecycle import Router
 
 log = logging.getLogger("tidegate")
@@ -26,7 +26,7 @@ class InferenceRoute(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         router = self._router
-        exchange = Exchange(scope, receive, send, router.fleet.settings, router.watch)
+        exchange = Exchange(self._endpoint, scope, receive, send, router.fleet.settings, router.watch)
         try:
             await router.serve(exchange, self._endpoint)
         except (Exception, asyncio.CancelledError) as raised:
@@ -38,15 +38,15 @@ class InferenceRoute(Response):
         return self
 
 
-def declare_inference_routes(app: FastAPI, router: Router) -> dict[str, ASGIApp]:
-    """Returns the handlers by path, to be dispatched ahead of FastAPI's middleware."""
-    handlers: dict[str, ASGIApp] = {}
-    for endpoint in ENDPOINTS:
-        handler = handlers[endpoint.path] = InferenceRoute(router, endpoint)
+def declare_inference_routes(app: FastAPI, router: Router) -> dict[Endpoint, ASGIApp]:
+    """Returns the handlers, to be dispatched ahead of FastAPI's middleware."""
+    handlers: dict[Endpoint, ASGIApp] = {}
+    for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS):
+        handler = handlers[endpoint] = InferenceRoute(router, endpoint)
         app.add_api_route(
             endpoint.path,
             handler.route,
-            methods=["POST"],
+            methods=[endpoint.method],
             operation_id=endpoint.name,
             summary=endpoint.summary,
             tags=["inference"],

@@ -21,7 +21,7 @@ def model_routes(router: Router) -> APIRouter:
 
     def card(tenant: Tenant, name: str) -> dict[str, Any] | None:
         with contextlib.suppress(GatewayError):
-            pool = router.pool_for(tenant, name)
+            pool = router.intake.pool_for(tenant, name)
             if pool.workers:
                 return {"id": name, "object": "model", "created": pool.created, "owned_by": "tidegate"}
         return None

@@ -8,6 +8,8 @@ _EXAMPLES: dict[str, Any] = {
     "messages": [{"role": "user", "content": "Why are there tides?"}],
     "prompt": "Tides are caused by",
     "input": "Why are there tides?",
+    "query": "Why are there tides?",
+    "documents": ["The moon pulls at the sea.", "Salt is mined."],
 }
 _ERROR = {
     "type": "object",
@@ -48,9 +50,18 @@ def openapi_for(endpoint: Endpoint) -> dict[str, Any]:
         status: {"description": text, "content": {"application/json": {"schema": _ERROR}}}
         for status, text in _ERRORS.items()
     }
-    return {
-        "description": "The body reaches the worker untouched, so whatever its engine accepts works.",
+    described: dict[str, Any] = {
         "security": [{"HTTPBearer": []}, {}],
-        "requestBody": {"required": True, "content": {"application/json": body}},
         "responses": {"200": {"description": "The worker's answer.", "content": answers}, **errors},
+    }
+    if not endpoint.prompt_fields:
+        return described | {
+            "description": "Goes to the worker that holds the response, for the tenant that made it.",
+            "parameters": [
+                {"name": "response_id", "in": "path", "required": True, "schema": {"type": "string"}}
+            ],
+        }
+    return described | {
+        "description": "The body reaches the worker untouched, so whatever its engine accepts works.",
+        "requestBody": {"required": True, "content": {"application/json": body}},
     }

@@ -9,10 +9,14 @@ class Endpoint:
     name: str  # The `endpoint` label.
     path: str
     summary: str
-    prompt_fields: tuple[str, ...]  # In the order in which an engine lays them out.
-    result_field: str  # A unary reply without it is not an answer.
+    prompt_fields: tuple[str, ...] = ()  # In the order in which an engine lays them out.
+    result_field: str | None = None  # A unary reply without it is not an answer.
     limit_fields: tuple[str, ...] = ()  # Caps on the output, the one that wins first.
-    stream: Literal["choices"] | None = None  # The grammar of its event stream.
+    stream: Literal["choices", "responses", "messages", "images"] | None = None  # Its events' grammar.
+    method: str = "POST"
+    errors: Literal["openai", "anthropic"] = "openai"
+    uses_tokens: bool = True
+    stores: bool = False  # The worker keeps the answer, and later requests name it by id.
 
 
 CHAT = Endpoint(
@@ -33,8 +37,52 @@ COMPLETIONS = Endpoint(
     limit_fields=CHAT.limit_fields,
     stream="choices",
 )
-EMBEDDINGS = Endpoint(
-    "embeddings", "/v1/embeddings", "Create embeddings", prompt_fields=("input",), result_field="data"
+EMBEDDINGS = Endpoint("embeddings", "/v1/embeddings", "Create embeddings", ("input",), "data")
+
+ENDPOINTS = (
+    CHAT,
+    COMPLETIONS,
+    EMBEDDINGS,
+    Endpoint(
+        "responses",
+        "/v1/responses",
+        "Create a response",
+        prompt_fields=("tools", "instructions", "input"),
+        result_field="output",
+        limit_fields=("max_output_tokens",),
+        stream="responses",
+        stores=True,
+    ),
+    Endpoint(
+        "messages",
+        "/v1/messages",
+        "Create a message, in Anthropic's API",
+        prompt_fields=("tools", "system", "messages"),
+        result_field="content",
+        limit_fields=("max_tokens",),
+        stream="messages",
+        errors="anthropic",
+    ),
+    Endpoint(
+        "count_tokens",
+        "/v1/messages/count_tokens",
+        "Count a message's tokens, in Anthropic's API",
+        prompt_fields=("tools", "system", "messages"),
+        result_field="input_tokens",
+        errors="anthropic",
+        uses_tokens=False,
+    ),
+    Endpoint("rerank", "/v1/rerank", "Rank documents against a query", ("query", "documents", "texts")),
+    Endpoint("images", "/v1/images/generations", "Create an image", ("prompt",), "data", stream="images"),
 )
 
-ENDPOINTS = (CHAT, COMPLETIONS, EMBEDDINGS)
+_BY_ID = "/v1/responses/{response_id}"
+
+# These have no body of their own. They go to the worker that holds the response.
+STORED_ENDPOINTS = (
+    Endpoint(
+        "responses_retrieve", _BY_ID, "Get a response", method="GET", stream="responses", uses_tokens=False
+    ),
+    Endpoint("responses_cancel", f"{_BY_ID}/cancel", "Cancel a response", uses_tokens=False),
+    Endpoint("responses_delete", _BY_ID, "Delete a response", method="DELETE", uses_tokens=False),
+)

@@ -10,6 +10,9 @@ from app.protocol.endpoints import Endpoint
 
 MAX_REPLY_BYTES = 256 * 2**20
 ABORTED = ("abort", "error")  # Finish reasons that mean "not finished".
+UNFINISHED = ("failed", "cancelled")  # Likewise, as the status of a response.
+
+_INPUT_PARTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Usage(NamedTuple):
@@ -64,10 +67,12 @@ def read_complaint(body: bytes) -> Complaint:
 
 
 def read_usage(usage: Any, timings: Any = None) -> Usage | None:
-    """From OpenAI's `usage`, else from the `timings` that llama.cpp adds to its last event."""
+    """From OpenAI's or Anthropic's `usage`, else from the `timings` that llama.cpp adds to its last event."""
     found = None
     if isinstance(usage, dict):
-        found = Usage(_count(usage, "prompt_tokens"), _count(usage, "completion_tokens"))
+        prompt = _count(usage, "prompt_tokens") or sum([_count(usage, name) for name in _INPUT_PARTS])
+        output = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
+        found = Usage(prompt or max(0, _count(usage, "total_tokens") - output), output)
     elif isinstance(timings, dict):
         found = Usage(
             _count(timings, "prompt_n") + _count(timings, "cache_n"), _count(timings, "predicted_n")
@@ -87,21 +92,38 @@ class _Choice(msgspec.Struct, gc=False):
 _CHOICES = codec.Reader(list[_Choice])
 
 
-def check_unary(endpoint: Endpoint, body: bytes) -> Usage | None:
-    """Raise unless `body` is a whole answer."""
+def read_unary(endpoint: Endpoint, body: bytes) -> tuple[Usage | None, str | None]:
+    """A whole answer's usage and, if the worker stores it, its id. Raises if `body` is not one."""
     try:
+        if endpoint.result_field is None and body.lstrip()[:1] == b"[":  # As some rerankers answer.
+            codec.loads(body)
+            return None, None
         fields = codec.split_fields(body)
-        result = fields.get(endpoint.result_field)
-        if result is None or (len(result) == 4 and bytes(result) == b"null"):
-            if "error" in fields or "message" in fields:
-                raise ErrorInReply(body)
-            raise Garbled(f"The worker's reply has no `{endpoint.result_field}`.", body)
-        if "error" in fields and codec.loads(fields["error"]):
-            raise ErrorInReply(body)
-        if endpoint.result_field == "choices":
-            for choice in _CHOICES.read(result) or ():
-                if choice.finish_reason in ABORTED:
-                    raise Disconnected("The worker aborted the answer.")
-        return read_usage(codec.loads(fields["usage"])) if "usage" in fields else None
+        if endpoint.uses_tokens or endpoint.result_field:  # A stored response may well be a failed one.
+            _check(endpoint, fields, body)
+        response_id = _member(fields, "id") if endpoint.stores else None
+        return read_usage(_member(fields, "usage")), response_id if isinstance(response_id, str) else None
     except (ValueError, RecursionError):
         raise Garbled("The worker's reply is not a JSON object.", body) from None
+
+
+def _check(endpoint: Endpoint, fields: codec.Fields, body: bytes) -> None:
+    if _member(fields, "error"):
+        raise ErrorInReply(body)
+    if endpoint.result_field is None:
+        return
+    result = fields.get(endpoint.result_field)
+    if result is None or (len(result) == 4 and bytes(result) == b"null"):
+        if "message" in fields:
+            raise ErrorInReply(body)
+        raise Garbled(f"The worker's reply has no `{endpoint.result_field}`.", body)
+    if endpoint.result_field == "choices":
+        aborted = any(choice.finish_reason in ABORTED for choice in _CHOICES.read(result) or ())
+    else:
+        aborted = _member(fields, "status") in UNFINISHED or _member(fields, "stop_reason") in ABORTED
+    if aborted:
+        raise Disconnected("The worker aborted the answer.")
+
+
+def _member(fields: codec.Fields, name: str) -> Any:
+    return codec.loads(fields[name]) if name in fields else None

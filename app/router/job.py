@@ -6,8 +6,10 @@ from typing import Protocol
 
 from app.accounting.record import Record
 from app.admission.buffers import Lease
+from app.admission.claim import Demand
 from app.protocol.answer import Answer
 from app.protocol.request import Request
+from app.router.custody import Custody
 from app.workers.fleet import Pool
 
 
@@ -26,7 +28,7 @@ class Client(Protocol):
     def attended(self, record: Record) -> AbstractContextManager[object]:
         """Inside it, any await raises ClientGone or UploadStalled if the client leaves or stalls."""
 
-    async def read_body(self, lease: Lease, limit: int) -> bytes: ...
+    async def read_request(self, lease: Lease, limit: int) -> Request: ...
 
     async def send_json(self, body: bytes) -> None: ...
 
@@ -40,6 +42,9 @@ class Job:
     record: Record
     pool: Pool
     answer: Answer | None  # None for a unary request.
+    demand: Demand
+    reference: str | None  # The stored response that it needs, which ties it to one worker.
+    custody: Custody | None  # Where to note its own answer, if the worker will store it.
 
     @property
     def mid_answer(self) -> bool:

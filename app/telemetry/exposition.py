@@ -12,14 +12,14 @@ from prometheus_client.registry import Collector
 from prometheus_fastapi_instrumentator import Instrumentator, metrics
 
 from app.accounting.record import Record
-from app.protocol.endpoints import ENDPOINTS
+from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
 from app.router.lifecycle import Router
 from app.telemetry.gauges import Gauges
 from app.telemetry.metrics import Metrics
 
 _LAG_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 _METHODS = frozenset(method.value for method in HTTPMethod)
-_PATHS = {endpoint.name: endpoint.path for endpoint in ENDPOINTS}
+_ROUTES = {endpoint.name: (endpoint.method, endpoint.path) for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS)}
 
 
 class _Snapshot(Collector):
@@ -53,7 +53,7 @@ class _HttpSeries:
         request: Any = SimpleNamespace(headers={"Content-Length": record.request_bytes})
         response: Any = SimpleNamespace(headers={"Content-Length": record.response_bytes})
         self._observe(
-            metrics.Info(request, response, "POST", _PATHS[record.endpoint], str(status), record.duration)
+            metrics.Info(request, response, *_ROUTES[record.endpoint], str(status), record.duration)
         )
 
 

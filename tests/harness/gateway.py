@@ -15,10 +15,17 @@ from tests.harness.waiting import until
 from tests.harness.worker import FakeWorker
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+RESPONSES, MESSAGES, COUNT_TOKENS = "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"
+RERANK, IMAGES = "/v1/rerank", "/v1/images/generations"
 BODIES = {
     CHAT: {"model": "m", "messages": [{"role": "user", "content": "Why are there tides?"}]},
     COMPLETIONS: {"model": "m", "prompt": "Tides are caused by"},
     EMBEDDINGS: {"model": "m", "input": "Why are there tides?"},
+    RESPONSES: {"model": "m", "input": "Why are there tides?"},
+    MESSAGES: {"model": "m", "max_tokens": 50, "messages": [{"role": "user", "content": "Why?"}]},
+    COUNT_TOKENS: {"model": "m", "messages": [{"role": "user", "content": "Why?"}]},
+    RERANK: {"model": "m", "query": "tides", "documents": ["The moon.", "Salt."]},
+    IMAGES: {"model": "m", "prompt": "A lighthouse"},
 }
 # Continuation probes would show among a worker's calls, so a test that wants them asks for them.
 DEFAULTS = {"health_interval": 0.05, "continuation": "on", "drain_delay": 0}

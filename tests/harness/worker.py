@@ -6,6 +6,8 @@ import json
 import socket
 import struct
 
+from tests.harness import other_apis
+
 WORDS = ["The", " tide", " comes", " in", " twice", " a", " day."]
 TEXT = "".join(WORDS)
 USAGE = {"prompt_tokens": 11, "completion_tokens": len(WORDS), "total_tokens": 11 + len(WORDS)}
@@ -91,7 +93,9 @@ class Call:
 
 async def answer(call):
     """The default behaviour: a whole, ordinary answer."""
-    if call.path.endswith("/embeddings"):
+    if other_apis.serves(call):
+        await other_apis.answer(call, WORDS)
+    elif call.path.endswith("/embeddings"):
         data = [{"object": "embedding", "index": 0, "embedding": [0.5, 0.25]}]
         usage = {"prompt_tokens": 11, "total_tokens": 11}
         await call.reply({"object": "list", "model": "m", "data": data, "usage": usage})
