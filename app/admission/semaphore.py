@@ -10,33 +10,30 @@ from collections.abc import Callable
 from time import monotonic
 
 from app.admission.claim import Claim, Demand, Move
-from app.admission.fair_queue import Lane
+from app.admission.door import Door
 from app.admission.forecast import effort
-from app.admission.room import Room, suited
+from app.admission.room import Arbiter, Room, suited
 from app.balancing.balancer import Balancer
 from app.errors import GatewayError, NoWorkerAvailable, ResourceExhausted
 from app.workers.fleet import Fleet, Pool
 from app.workers.worker import Worker
-
-SMALLEST_DEFAULT_QUEUE = 64
 
 
 class Admission:
     def __init__(self, fleet: Fleet, balancer: Balancer, clock: Callable[[], float] = monotonic) -> None:
         self.clock = clock
         self.holders: set[Claim] = set()
+        self.door = Door(fleet)
+        self.cap_share: int | None = None  # This replica's part of the overall cap, when replicas share it.
         self._fleet = fleet
         self._balancer = balancer
+        self._arbiter = Arbiter()
         self._rooms: dict[Pool, Room] = {}
         self._crowded: dict[Room, None] = {}  # The rooms that may have waiters.
         fleet.listeners.append(self._follow_fleet)
 
     def room(self, pool: Pool) -> Room:
         return self._rooms.get(pool) or self._rooms.setdefault(pool, Room(pool))
-
-    def queue_size(self, pool: Pool) -> int:
-        size = self._fleet.settings.queue_size
-        return max(pool.slots, SMALLEST_DEFAULT_QUEUE) if size is None else size
 
     def claim(self, demand: Demand) -> Claim:
         """A slot, or a place in the queue. Raises ResourceExhausted or NoWorkerAvailable."""
@@ -50,8 +47,12 @@ class Admission:
             return claim
         if _hopeless(claim):
             raise _no_worker()
-        self._make_room(room, lane, now)
-        claim.deadline = now + self._fleet.settings.queue_timeout
+        patience, victim = self.door.let_in(room, lane, demand, now)
+        if victim is not None:
+            reason = "A request with a better claim took its place."
+            self._refuse(room, victim, self.exhausted(room.pool, reason, victim.demand))
+        claim.deadline = now + patience
+        self._balancer.locate(self._fleet.settings.routing, room.pool, demand.affinity)
         room.queue.push(lane, claim)
         self._crowded[room] = None
         return claim
@@ -74,7 +75,7 @@ class Admission:
             return
         if _hopeless(claim):
             self._refuse(room, claim, _no_worker())
-        elif move.needs_queue_room and len(room.movers) > self.queue_size(room.pool):
+        elif move.needs_queue_room and len(room.movers) > self.door.queue_size(room.pool):
             self._refuse(room, claim, self.exhausted(room.pool, "Every worker is busy."))
 
     def release(self, claim: Claim, *, served: bool) -> None:
@@ -103,42 +104,14 @@ class Admission:
         if claim.worker is None and claim.refusal is None and not claim.closed:
             waited = claim.deadline - claim.since
             reason = f"No slot became free within {waited:.3g} s."
-            refusal = _no_worker() if _hopeless(claim) else self.exhausted(claim.pool, reason)
+            refusal = _no_worker() if _hopeless(claim) else self.exhausted(claim.pool, reason, claim.demand)
             self._refuse(self.room(claim.pool), claim, refusal)
 
-    def exhausted(self, pool: Pool, reason: str) -> ResourceExhausted:
-        hint = self.room(pool).retry_hint(self.clock())
-        return ResourceExhausted(f"The model is at capacity. {reason}", retry_after=hint)
-
-    def _make_room(self, room: Room, lane: Lane, now: float) -> None:
-        """Return if a new request may join the queue, which may cost another its place."""
-        pool, queue, settings = room.pool, room.queue, self._fleet.settings
-        if pool.overloaded:
-            raise self.exhausted(pool, "Every worker reports that it is full.")
-        size = self.queue_size(pool)
-        if len(queue) >= size:  # Nobody is refused for want of a slot that one of our probes has.
-            size += sum([worker.background for worker in pool.serving])
-        victim = queue.victim_for(lane) if len(queue) >= size else None
-        patience = room.forecast.patience(
-            settings.queue_timeout, settings.queue_target, queue_empty=not queue, now=now
-        )
-        if len(queue) >= size and victim is None:
-            room.forecast.shed(now)
-            raise self.exhausted(pool, "Its queue is full." if size else "Every slot is taken.")
-        wait = room.expected_wait(lane, now)
-        # One request may always stand ready for the next free slot, if it can last that long.
-        if wait > (patience if queue.ahead_of(lane)[0] >= 1 else settings.queue_timeout):
-            room.forecast.shed(now)
-            raise self.exhausted(pool, f"The wait for a slot would be about {wait:.3g} s.")
-        if victim is not None:
-            self._refuse(
-                room,
-                victim,
-                self.exhausted(pool, "A request with a better claim took the place in the queue."),
-            )
+    def exhausted(self, pool: Pool, reason: str, demand: Demand | None = None) -> ResourceExhausted:
+        return self.door.exhausted(self.room(pool), reason, demand, self.clock())
 
     def _under_cap(self) -> bool:
-        cap = self._fleet.settings.max_concurrency
+        cap = self._fleet.settings.max_concurrency if self.cap_share is None else self.cap_share
         return cap is None or len(self.holders) < cap
 
     def _dispatch(self) -> None:
@@ -147,7 +120,7 @@ class Admission:
             ready = [(room, *found) for room in self._crowded if (found := room.next_in_line())]
             if not ready:
                 return
-            room, claim, free = min(ready, key=lambda entry: _urgency(entry[0], entry[1]))
+            room, claim, free = self._arbiter.choose(ready)
             if claim.demand is not None and claim not in room.movers:
                 room.queue.serve(room.queue.lane(claim.demand), claim.workload)
             self._withdraw(room, claim)
@@ -207,8 +180,3 @@ def _hopeless(claim: Claim) -> bool:
 
 def _no_worker() -> NoWorkerAvailable:
     return NoWorkerAvailable("No worker is up for this model.")
-
-
-def _urgency(room: Room, claim: Claim) -> tuple[int, float]:
-    """Between models that share a worker or the overall cap."""
-    return -1 if claim.demand is None or claim in room.movers else claim.demand.priority, claim.since

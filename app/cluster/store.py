@@ -1,0 +1,133 @@
+"""The conversation with Redis. One script writes all slots, so two replicas cannot both take one."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from app.cluster.state import NEWS_CHANNEL, REPLICAS_KEY, RESPONSE_KEY, Standing
+from app.router.custody import Holding
+
+LEASE = 6.0  # A replica that has been silent this long loses its slots.
+TIMEOUT = 1.0
+RESPONSE_LIFETIME = 24 * 3600
+MAX_PENDING_WRITES = 64
+
+_EXCHANGE = """
+local me, mine, lease = ARGV[1], cjson.decode(ARGV[2]), tonumber(ARGV[3])
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1e6
+local stored, taken, known, reply = redis.call('HGETALL', KEYS[1]), {}, 0, {}
+for i = 1, #stored, 2 do
+  local standing = cjson.decode(stored[i + 1])
+  if standing.expires < now then
+    redis.call('HDEL', KEYS[1], stored[i])
+  elseif stored[i] == me then
+    if standing.sequence > mine.sequence then return redis.error_reply('overtaken by a later call') end
+    known = 1
+  else
+    for name, stake in pairs(standing.stakes) do taken[name] = (taken[name] or 0) + stake.held end
+    reply[#reply + 1] = stored[i]
+    reply[#reply + 1] = stored[i + 1]
+  end
+end
+for name, stake in pairs(mine.stakes) do
+  stake.held = math.max(stake.using, math.min(stake.ask, stake.total - (taken[name] or 0)))
+end
+mine.expires = now + lease
+local encoded = cjson.encode(mine)
+redis.call('HSET', KEYS[1], me, encoded)
+redis.call('EXPIRE', KEYS[1], math.ceil(lease * 10))
+if ARGV[4] ~= '' then redis.pcall('PUBLISH', ARGV[4], me) end
+return {known, encoded, reply}
+"""
+
+_FAILURES = (RedisError, OSError, msgspec.DecodeError)
+_decode = msgspec.json.Decoder(Standing).decode
+
+
+class Unreachable(Exception):
+    pass
+
+
+class View(NamedTuple):
+    known: bool  # Redis still had this replica's last standing.
+    mine: Standing
+    others: dict[str, Standing]
+
+
+class Store:
+    def __init__(self, url: str, replica: str) -> None:
+        self._replica = replica
+        self._redis = Redis.from_url(url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
+        self._exchange = self._redis.register_script(_EXCHANGE)
+        self._writes: set[asyncio.Task[None]] = set()
+        self._reachable = False
+
+    async def exchange(self, standing: Standing, *, announce: bool) -> View:
+        arguments: list[Any] = [
+            self._replica,
+            msgspec.json.encode(standing),
+            LEASE,
+            NEWS_CHANNEL if announce else "",
+        ]
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                known, mine, rest = await self._exchange([REPLICAS_KEY], arguments)
+            others = {name.decode(): _decode(data) for name, data in zip(rest[::2], rest[1::2], strict=True)}
+            self._reachable = True
+            return View(bool(known), _decode(mine), others)
+        except _FAILURES as error:
+            self._reachable = False
+            raise Unreachable(str(error) or "timed out") from error
+
+    async def listen(self, on_news: Callable[[], None]) -> None:
+        """News only hurries the next exchange along, so losing some costs nothing else."""
+        while True:
+            with contextlib.suppress(*_FAILURES):
+                async with self._redis.pubsub(ignore_subscribe_messages=True) as channel:
+                    await channel.subscribe(NEWS_CHANNEL)
+                    while self._reachable:
+                        message = await channel.get_message(timeout=TIMEOUT)
+                        if message and message["data"] != self._replica.encode():
+                            on_news()
+            await asyncio.sleep(TIMEOUT)
+
+    async def leave(self) -> None:
+        await asyncio.gather(*self._writes)
+        with contextlib.suppress(*_FAILURES):
+            async with asyncio.timeout(TIMEOUT):
+                await self._redis.hdel(REPLICAS_KEY, self._replica)
+                await self._redis.publish(NEWS_CHANNEL, self._replica)
+        with contextlib.suppress(*_FAILURES):
+            await self._redis.aclose()
+
+    def publish(self, response_id: str, holding: Holding) -> None:
+        if self._reachable and len(self._writes) < MAX_PENDING_WRITES:
+            task = asyncio.create_task(self._write(_response_key(response_id), msgspec.json.encode(holding)))
+            self._writes.add(task)
+            task.add_done_callback(self._writes.discard)
+
+    async def look_up(self, response_id: str) -> Holding | None:
+        with contextlib.suppress(*_FAILURES):
+            async with asyncio.timeout(TIMEOUT):
+                for pause in (0, 0.05) if self._reachable else ():  # Its replica may still be writing it.
+                    await asyncio.sleep(pause)
+                    if found := await self._redis.get(_response_key(response_id)):
+                        return msgspec.json.decode(found, type=Holding)
+        return None
+
+    async def _write(self, key: bytes, value: bytes) -> None:
+        with contextlib.suppress(*_FAILURES):
+            async with asyncio.timeout(TIMEOUT):
+                await self._redis.set(key, value, ex=RESPONSE_LIFETIME, nx=True)
+
+
+def _response_key(response_id: str) -> bytes:
+    return RESPONSE_KEY.format(response_id).encode(errors="replace")

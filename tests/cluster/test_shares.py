@@ -1,0 +1,38 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.cluster.shares import TURN_SECONDS, equal_share, fair_share
+
+NEEDS = st.lists(st.integers(0, 300), min_size=1, max_size=8)
+
+
+def deal(total, needs, now=0.0):
+    named = {f"r{number}": need for number, need in enumerate(needs)}
+    return [fair_share(total, named, replica, "http://worker", now) for replica in named]
+
+
+@given(st.integers(1, 256), NEEDS, st.floats(0, 2e9))
+def test_every_slot_is_dealt_once_and_none_lies_idle_while_another_replica_is_short(total, needs, now):
+    shares = deal(total, needs, now)
+    assert sum(shares) == total
+    short = [share for share, need in zip(shares, needs, strict=True) if share < need]
+    if short:
+        assert all(share <= need for share, need in zip(shares, needs, strict=True))
+        assert max(shares) <= min(short) + 1
+
+
+def test_one_busy_replica_gets_everything():
+    assert deal(16, [0, 16, 0]) == [0, 16, 0]
+
+
+def test_a_single_slot_takes_turns():
+    turns = [deal(1, [1, 1, 1], turn * TURN_SECONDS).index(1) for turn in range(3)]
+    assert sorted(turns) == [0, 1, 2]
+
+
+@given(st.integers(1, 256), st.integers(1, 8))
+def test_equal_shares_add_up_unless_there_are_fewer_slots_than_replicas(total, count):
+    replicas = [f"r{number}" for number in range(count)]
+    shares = [equal_share(total, replicas, replica, "http://worker") for replica in replicas]
+    assert min(shares) >= 1
+    assert sum(shares) == max(total, count)
