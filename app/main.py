@@ -12,11 +12,13 @@ from fastapi import FastAPI
 
 from app.accounting.books import Books
 from app.admission.semaphore import Admission
+from app.api.admin import admin_routes
 from app.api.errors import handle_errors
 from app.api.front import Front
 from app.api.inference import declare_inference_routes
 from app.api.models import model_routes
 from app.api.probes import probe_routes
+from app.api.reload import Reloader
 from app.api.shutdown import Shutdown
 from app.balancing.balancer import Balancer
 from app.router.continuation_probe import ContinuationProber
@@ -26,11 +28,15 @@ from app.settings import Settings, SettingsError, load_settings
 from app.telemetry.exposition import expose_metrics
 from app.telemetry.load import LoadReport
 from app.telemetry.logs import RequestLog, configure_logging
+from app.telemetry.runtime import Reloads, RuntimeSeries
+from app.telemetry.tracing import NO_FASTAPI_TELEMETRY, tracing
 from app.tenants.directory import Directory
+from app.upstream.discovery import Discovery
 from app.upstream.monitor import Monitor
 from app.upstream.webhook import post_load_reports
 from app.workers.fleet import Fleet
 from app.workers.open_files import OpenFiles, raise_open_file_limit
+from app.workers.roster import Roster
 
 LONGEST_TICK = 0.2
 
@@ -43,6 +49,8 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     router = Router(Books(), Directory(settings), fleet, admission, monitor, watch)
     request_log = RequestLog(enabled=lambda: fleet.settings.log_level in ("debug", "info"))
     load_report, shutdown = LoadReport(router), Shutdown(fleet, watch)
+    roster, reloads = Roster(fleet), Reloads()
+    discovery, reloader = Discovery(fleet, roster), Reloader(router, roster, reload, reloads)
     router.books.observers.append(request_log)
     watch.on_tick.append(fleet.refresh)  # Back-offs, breakers and slow starts run out with time.
 
@@ -50,13 +58,16 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         _warn_if_open(settings)
         fleet.listeners.append(OpenFiles(fleet, raise_open_file_limit()))
-        with shutdown.on_signals():
-            fleet.set_members(settings.workers)
+        roster.apply()
+        with shutdown.on_signals(), reloader.on_sighup():
             async with (
+                tracing(router),
+                discovery,
                 monitor,
                 ContinuationProber(fleet, admission, monitor),
                 _in_background(watch.run(lambda: _tick(fleet.settings))),
                 _in_background(post_load_reports(fleet, load_report)),
+                _in_background(reloader.run()),
             ):
                 yield
         request_log.flush()
@@ -68,13 +79,17 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
         lifespan=lifespan,
         redirect_slashes=False,
         redoc_url=None,
+        telemetry=NO_FASTAPI_TELEMETRY,
     )
-    app.state.router, app.state.request_log = router, request_log
+    app.state.router, app.state.request_log, app.state.discovery = router, request_log, discovery
     handle_errors(app)
     app.dispatch_directly(declare_inference_routes(app, router), settings.cors_origins)
     app.include_router(model_routes(router))
     app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
-    expose_metrics(app, router)
+    if settings.admin_key:
+        app.include_router(admin_routes(router, roster, reloads, shutdown.is_ready))
+    registry = expose_metrics(app, router)
+    registry.register(RuntimeSeries(roster, reloads, shutdown.is_ready))
     return app
 
 

@@ -86,15 +86,15 @@ class Link:
     def _configure(self, settings: Settings, tls: ssl.SSLContext) -> Callable[[], Connection]:
         config = self.config = self.worker.config
         self.settings = settings
-        root = httpx.URL(config.url)
+        root = httpx.URL(self.worker.config_url)
         self._urls: dict[str, httpx.URL] = {}
-        self._extensions: dict[str, Any] = {}
+        self._extensions: dict[str, Any] = {"sni_hostname": root.raw_host.decode()}
         self._headers = [
             (b"host", root.netloc),
             (b"accept-encoding", b"identity"),
             (b"user-agent", b"tidegate"),
         ]
-        self.addresses = [config.url, root.netloc.decode()]
+        self.addresses = [config.url, str(root), httpx.URL(config.url).netloc.decode(), root.netloc.decode()]
         self.secrets: list[str] = []
         if config.basic_auth and not config.key:
             login = config.basic_auth.get_secret_value()

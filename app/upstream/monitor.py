@@ -46,6 +46,10 @@ class Monitor:
         while self._closing:
             await asyncio.wait(self._closing)
 
+    def reread_certificates(self) -> None:
+        """Links take up the new ones with the next change of settings."""
+        self._tls = {ca_file: tls for ca_file, tls in self._tls.items() if ca_file is None}
+
     def _follow_fleet(self) -> None:
         settings, workers = self._fleet.settings, set(self._fleet.workers.values())
         for worker in self.links.keys() - workers:
@@ -70,9 +74,7 @@ class Monitor:
     def _tls_for(self, worker: Worker) -> ssl.SSLContext:
         ca_file = worker.config.ca_file or self._fleet.settings.worker_ca_file
         if ca_file not in self._tls:
-            self._tls[ca_file] = (
-                ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
-            )
+            self._tls[ca_file] = _trusting(ca_file) if ca_file else httpx.create_ssl_context()
         return self._tls[ca_file]
 
     async def _watch(self, link: Link) -> None:
@@ -150,3 +152,11 @@ class Monitor:
         worker.pressure_until = now + FRESH_INTERVALS * max(settings.health_interval, 1.0) if full else 0.0
         if full != was_full:
             self._fleet.refresh()
+
+
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:  # It was good when the settings were read.
+        log.warning("a CA file cannot be used", extra={"file": str(ca_file), "cause": str(error)})
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody.

@@ -27,6 +27,7 @@ class Fleet:
         self.workers: dict[str, Worker] = {}  # By URL. A removed one stays until its last request ends.
         self.pools: dict[str, Pool] = {}
         self.listeners: list[Callable[[], None]] = []
+        self.awaits_addresses = False  # A `dns+` entry has yet to give any.
         self._clock = clock
         self._shape: object = None
 
@@ -36,11 +37,25 @@ class Fleet:
             if url not in self.workers:
                 self.workers[url] = Worker(config)
             worker = self.workers[url]
-            worker.config, worker.name = config, config.name
+            worker.config = worker.config if worker.config == config else config
+            if worker.removed and not worker.draining:  # It is back, so its requests may stay.
+                worker.evict_before = 0.0
             worker.models = config.models or worker.models
         for url, worker in self.workers.items():
             worker.removed = url not in wanted
+        self._name_workers()
         self.refresh()
+
+    def _name_workers(self) -> None:
+        """A name is a metric's label, so no two may share one. A worker that is leaving gives way."""
+        taken: set[str] = set()
+        for worker in sorted(self.workers.values(), key=lambda worker: worker.removed):
+            name, copies = worker.config.name, 1
+            while name in taken:
+                copies += 1
+                name = f"{worker.config.name}~{copies}"
+            worker.name = name
+            taken.add(name)
 
     def resolve(self, name: str | None) -> Pool:
         """The pool that a request's `model` means."""
@@ -55,9 +70,8 @@ class Fleet:
             # Ollama lists `name:latest` and answers to `name`.
             if pool := self.pools.get(name) or self.pools.get(f"{name}:latest"):
                 return pool
-        if name is None or any(
-            not w.ever_up and not w.removed and not w.models for w in self.workers.values()
-        ):
+        starting = any(not w.ever_up and not w.removed and not w.models for w in self.workers.values())
+        if name is None or starting or self.awaits_addresses:
             raise NoWorkerAvailable(
                 "No worker that is up serves this model, but not every worker has started."
             )

@@ -1,6 +1,8 @@
 """One inference server. Its load is the set of requests that hold its slots, never a number kept by hand."""
 
 import zlib
+from typing import Self
+from urllib.parse import urlsplit
 
 from app.settings import WorkerConfig
 from app.workers.breaker import Breaker
@@ -8,6 +10,20 @@ from app.workers.dialects import DIALECTS, GENERIC
 
 STRIKES_TO_GO_DOWN = 3
 BUSY_BACKOFF = 0.5
+
+
+class Resolved(WorkerConfig):
+    """One address of a `dns+` entry."""
+
+    entry_url: str
+
+    @classmethod
+    def at(cls, address: str, entry: WorkerConfig) -> Self:
+        parts = urlsplit(entry.url)
+        host = f"[{address}]" if ":" in address else address
+        url = parts._replace(netloc=f"{host}:{parts.port}" if parts.port else host).geturl()
+        own = {"url": url, "name": f"{entry.name}@{address}", "dns": False, "entry_url": entry.url}
+        return cls.model_construct(**(dict(entry) | own))
 
 
 class Worker:
@@ -40,6 +56,11 @@ class Worker:
         self.allowed = 0  # The slots that its health permits.
         self.share: int | None = None  # Those that are this replica's, when replicas share them.
         self.limit = 0  # The slots that may be used right now. `Fleet.refresh` keeps it.
+
+    @property
+    def config_url(self) -> str:
+        """The URL that the operator wrote, whose host is the one for the Host header and for TLS."""
+        return self.config.entry_url if isinstance(self.config, Resolved) else self.config.url
 
     @property
     def serving(self) -> bool:

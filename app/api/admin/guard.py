@@ -1,0 +1,44 @@
+"""The admin key. It is checked around the handler, because FastAPI parses a body before any dependency."""
+
+import hashlib
+import hmac
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from app.errors import InvalidApiKey, NotFound
+from app.workers.fleet import Fleet
+
+_JSON = (b"content-type", b"application/json")
+
+
+def guarded_route(fleet: Fleet) -> type[APIRoute]:
+    class GuardedRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handle = super().get_route_handler()
+
+            async def guarded(request: Request) -> Response:
+                headers = dict(request.scope["headers"])
+                _authenticate(fleet, headers.get(b"authorization", b""))
+                # `curl -d` calls JSON a form. No browser sends this key unasked, so the type guards nothing.
+                request.scope["headers"] = list((headers | dict([_JSON])).items())
+                response = await handle(Request(request.scope, request.receive))
+                response.headers["cache-control"] = "no-store"
+                return response
+
+            return guarded
+
+    return GuardedRoute
+
+
+def _authenticate(fleet: Fleet, authorization: bytes) -> None:
+    key = fleet.settings.admin_key
+    if key is None:  # A reload took it away.
+        raise NotFound("Not Found.")
+    scheme, _, given = authorization.partition(b" ")
+    # Digests have one length, so the time taken does not tell the key's either.
+    digests = (hashlib.sha256(text).digest() for text in (given.strip(), key.get_secret_value().encode()))
+    if not hmac.compare_digest(*digests) or scheme.lower() != b"bearer":
+        raise InvalidApiKey("This route needs the admin key. Send it as `Authorization: Bearer KEY`.")

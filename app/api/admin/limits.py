@@ -1,0 +1,50 @@
+"""Reading and changing limits and thresholds. They take the same spellings as the settings do."""
+
+import logging
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, create_model
+
+from app.settings import Settings
+from app.workers.fleet import Fleet
+from app.workers.roster import Roster
+
+LIMITS = (
+    *("worker_concurrency", "max_concurrency", "queue_size", "queue_timeout", "queue_target"),
+    *("kv_cache_threshold", "engine_queue_threshold", "migration_limit", "response_timeout", "stall_timeout"),
+)
+
+_FIELDS: dict[str, Any] = {
+    name: (field.rebuild_annotation(), field.default)
+    for name, field in Settings.model_fields.items()
+    if name in LIMITS
+}
+Limits = create_model("Limits", __config__=ConfigDict(extra="forbid"), **_FIELDS)
+
+log = logging.getLogger("tidegate")
+
+
+class LimitsInForce(BaseModel):
+    limits: Limits  # type: ignore[valid-type]
+    overridden: list[str]
+
+
+def add_limit_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
+    @routes.get("/limits", summary="The limits and thresholds in force")
+    async def read_limits() -> LimitsInForce:
+        limits = Limits.model_construct(**{name: getattr(fleet.settings, name) for name in LIMITS})
+        return LimitsInForce(limits=limits, overridden=list(roster.overrides))
+
+    @routes.patch("/limits", summary="Change those that are named")
+    async def change_limits(changes: Limits) -> LimitsInForce:  # type: ignore[valid-type]
+        given = BaseModel.model_dump(changes, exclude_unset=True)
+        roster.override(roster.overrides | given)
+        log.info("admin changed limits", extra={"limits": given})
+        return await read_limits()
+
+    @routes.delete("/limits", summary="Go back to the configured ones")
+    async def reset_limits() -> LimitsInForce:
+        roster.override({})
+        log.info("admin reset the limits")
+        return await read_limits()

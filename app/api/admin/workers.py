@@ -1,0 +1,97 @@
+"""Listing, adding, draining and removing workers. Every route answers with the fleet as it then is."""
+
+import logging
+import math
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.admin.views import FleetView, view_fleet
+from app.errors import InvalidRequest, NotFound
+from app.settings import WorkerConfig
+from app.workers.fleet import Fleet
+from app.workers.roster import Roster
+from app.workers.worker import Resolved, Worker
+
+log = logging.getLogger("tidegate")
+
+
+class Conflict(InvalidRequest):
+    status, code = 409, "conflict"
+
+
+class Leaving(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    move: bool = Field(False, description="Move its requests to other workers now, where they can.")
+
+
+def add_worker_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
+    def entry_named(name: str) -> WorkerConfig | None:
+        return next((entry for entry in roster.entries.values() if entry.name == name), None)
+
+    def named(name: str) -> list[Worker]:
+        """One worker, or all those of a `dns+` entry."""
+        if found := [worker for worker in fleet.workers.values() if worker.name == name]:
+            return found
+        if entry := entry_named(name):
+            return [worker for worker in fleet.workers.values() if worker.config_url == entry.url]
+        raise NotFound(f"No worker is named {name[:200]!r}. GET /admin/workers lists them.")
+
+    def changed(action: str, name: str, **facts: object) -> FleetView:
+        fleet.refresh()
+        log.info("admin %s a worker", action, extra={"worker": name, **facts})
+        return view_fleet(fleet, roster)
+
+    @routes.get("/workers", summary="List the workers")
+    async def list_workers() -> FleetView:
+        return view_fleet(fleet, roster)
+
+    @routes.post("/workers", status_code=201, summary="Add a worker")
+    async def add_worker(entry: WorkerConfig) -> FleetView:
+        """It gets requests once it has passed a probe."""
+        members = [worker for worker in fleet.workers.values() if not worker.removed]
+        if entry.url in roster.entries or any(worker.config.url == entry.url for worker in members):
+            raise Conflict("A worker has this URL already.", param="url")
+        if entry_named(entry.name) or any(worker.name == entry.name for worker in members):
+            raise Conflict("A worker has this name already.", param="name")
+        roster.add(entry)
+        return changed("added", entry.name)
+
+    @routes.post("/workers/{name:path}/drain", summary="Give a worker nothing new")
+    async def drain_worker(name: str, leaving: Annotated[Leaving, Query()]) -> FleetView:
+        for worker in named(name):
+            worker.draining = True
+            _evict(worker, leaving)
+        return changed("drained", name, move=leaving.move)
+
+    @routes.post("/workers/{name:path}/resume", summary="Undo a drain")
+    async def resume_worker(name: str) -> FleetView:
+        workers = named(name)
+        if workers and all(worker.removed for worker in workers):
+            raise Conflict("This worker has been removed. Add it again instead.")
+        for worker in workers:
+            worker.draining, worker.evict_before = False, 0.0
+        return changed("resumed", name)
+
+    @routes.delete("/workers/{name:path}", summary="Remove a worker")
+    async def remove_worker(name: str, leaving: Annotated[Leaving, Query()]) -> FleetView:
+        """It stays in the list, as `removed`, until its last request has ended."""
+        workers = named(name)
+        own = next((worker for worker in workers if worker.name == name), None)
+        if own and isinstance(own.config, Resolved) and not own.removed:
+            raise Conflict("DNS would bring this address back. Drain it, or remove its whole dns+ entry.")
+        for worker in workers:
+            worker.draining = False  # If it is added again, it is to serve.
+            _evict(worker, leaving)
+        if own is None:
+            roster.remove(next(url for url, entry in roster.entries.items() if entry.name == name))
+        elif not own.removed:
+            roster.remove(own.config.url)
+        return changed("removed", name, move=leaving.move)
+
+
+def _evict(worker: Worker, leaving: Leaving) -> None:
+    if leaving.move:
+        worker.evict_before = math.inf  # Also a request that has its slot here but has not yet begun.

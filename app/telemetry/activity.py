@@ -1,0 +1,102 @@
+"""What happened lately, for the admin API. All of it is bounded, and none of it holds a prompt or a key."""
+
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from app.accounting.record import AttemptRecord, Record
+from app.errors import Evicted, GatewayError, RefusedByWorker
+
+EVENTS_KEPT = 50
+REQUESTS_KEPT = 4096
+# Refusals and clients' mistakes come in floods, which would wash these out.
+_FAILURES = frozenset({"upstream", "response_timeout", "unavailable", "internal"})
+
+
+@dataclass(slots=True)
+class Totals:
+    output_tokens: int = 0
+    time_to_first_token_sum: float = 0.0
+    time_to_first_token_count: int = 0
+    migrations: int = 0
+
+
+class Activity:
+    """An observer of the books."""
+
+    def __init__(self) -> None:
+        self.totals: defaultdict[str, Totals] = defaultdict(Totals)
+        self.failures: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)  # Newest first.
+        self.migrations: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)
+        self._running: dict[Record, None] = {}
+        self._ended: deque[Record] = deque(maxlen=REQUESTS_KEPT)
+
+    def started(self, record: Record) -> None:
+        self._running[record] = None
+
+    def attempted(self, record: Record) -> None:
+        """A move is told as it happens, since the request may run for minutes more."""
+        if moved := record.attempts[-1].moved:
+            left = record.attempts[-2]
+            self.totals[record.model].migrations += 1
+            move = {"from_worker": left.worker, "to_worker": record.worker, "migration_type": moved}
+            self.migrations.appendleft(_event(record, left.error) | move)
+
+    def settled(self, record: Record) -> None:
+        del self._running[record]
+        self._ended.append(record)
+        totals = self.totals[record.model]
+        totals.output_tokens += record.output_tokens
+        if record.first_output is not None:
+            totals.time_to_first_token_sum += record.first_output - record.began
+            totals.time_to_first_token_count += 1
+        if record.error is not None and record.error.error_type in _FAILURES:
+            facts = {"worker": record.worker, "not_continued": record.not_continued}
+            self.failures.appendleft(_event(record, record.error) | facts)
+
+    def request(self, request_id: str) -> dict[str, Any] | None:
+        """Callers choose ids and may repeat one. A running request wins, and then the latest."""
+        records = (*reversed(self._running), *reversed(self._ended))
+        record = next((record for record in records if record.id == request_id), None)
+        if record is None:
+            return None
+        waiting = not record.attempts or record.attempts[-1].ended is not None
+        return {
+            "request_id": record.id,
+            "model": record.model,
+            "state": record.outcome if record.ended is not None else "queued" if waiting else "running",
+            **_cause(record.error),
+            "not_continued": record.not_continued,
+            "attempts": [_attempt(record, attempt) for attempt in record.attempts],
+        }
+
+
+def _event(record: Record, error: GatewayError | None) -> dict[str, Any]:
+    return {"time": time.time(), "request_id": record.id, "model": record.model, **_cause(error)}
+
+
+def _attempt(record: Record, attempt: AttemptRecord) -> dict[str, Any]:
+    return {
+        "worker": attempt.worker,
+        "migration_type": attempt.moved,
+        "began_after": round(attempt.began - record.began, 4),
+        "duration": round((attempt.ended or monotonic()) - attempt.began, 4),
+        **_cause(attempt.error),
+    }
+
+
+def _cause(error: GatewayError | None) -> dict[str, str | None]:
+    if error is None:
+        return {"kind": None, "cause": None}
+    return {"kind": kind_of(error), "cause": cause_of(error)}
+
+
+def kind_of(error: GatewayError) -> str:
+    return "evicted" if isinstance(error, Evicted) else getattr(error, "kind", error.error_type)
+
+
+def cause_of(error: GatewayError) -> str:
+    """A worker's own words may quote the prompt."""
+    return "The worker refused the request." if isinstance(error, RefusedByWorker) else error.message

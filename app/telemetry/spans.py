@@ -1,0 +1,139 @@
+"""A span for each request and each attempt, in the GenAI conventions. No prompt or answer is in them.
+
+A span is opened early, because a worker needs its id, and filled in from the record when that is settled.
+"""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from app.accounting.record import UNKNOWN_MODEL, AttemptRecord, Record
+from app.errors import GatewayError
+from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
+from app.telemetry.activity import cause_of, kind_of
+from app.workers.fleet import Fleet
+
+_ENDPOINTS = {endpoint.name: endpoint for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS)}
+# Where the conventions have no name for an operation, it is the endpoint's.
+_OPERATIONS = {
+    **dict.fromkeys(("chat_completions", "responses", "messages"), "chat"),
+    "completions": "text_completion",
+    "images": "generate_content",
+}
+
+
+@dataclass(slots=True)
+class _Open:
+    span: Span
+    epoch: int  # The wall clock, in nanoseconds, at the monotonic clock's zero.
+    attempts: list[tuple[AttemptRecord, Span]] = field(default_factory=list)
+
+
+class Spans:
+    """An observer of the books. Its provider is its own, so the process-wide one is left alone."""
+
+    def __init__(self, fleet: Fleet, exporters: Iterable[SpanExporter]) -> None:
+        ours = {"service.name": "tidegate", "service.version": version("tidegate")}
+        resource = Resource.create(ours).merge(OTELResourceDetector().detect())
+        self.provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        for exporter in exporters:
+            self.provider.add_span_processor(BatchSpanProcessor(exporter))
+        self._tracer = self.provider.get_tracer("tidegate", ours["service.version"])
+        self._propagator = TraceContextTextMapPropagator()
+        self._fleet = fleet
+        self._open: dict[Record, _Open] = {}
+
+    def started(self, record: Record) -> None:
+        given = (("traceparent", record.trace_parent), ("tracestate", record.trace_state))
+        carrier = {name: value.decode("latin-1") for name, value in given if value}
+        epoch = time.time_ns() - time.monotonic_ns()
+        parent = self._propagator.extract(carrier, Context())
+        self._open[record] = _Open(self._start(record, parent, SpanKind.SERVER, epoch, record.began), epoch)
+
+    def attempted(self, record: Record) -> None:
+        request, attempt = self._open[record], record.attempts[-1]
+        parent = set_span_in_context(request.span, Context())
+        span = self._start(record, parent, SpanKind.CLIENT, request.epoch, attempt.began)
+        request.attempts.append((attempt, span))
+        carrier: dict[str, str] = {}
+        self._propagator.inject(carrier, set_span_in_context(span, Context()))
+        attempt.trace_parent = carrier.get("traceparent", "").encode() or None
+        if span.is_recording():
+            _describe(span, self._about_worker(attempt) | {"tidegate.attempt": len(record.attempts)})
+
+    def settled(self, record: Record) -> None:
+        request = self._open.pop(record)
+        if not request.span.is_recording():
+            return
+        assert record.ended is not None
+        for attempt, span in request.attempts:
+            # An attempt with no error of its own was cut short by whatever ended the request.
+            error = attempt.error or (record.error if attempt is record.attempts[-1] else None)
+            _fail(span, error, error and kind_of(error))
+            span.end(_wall(request.epoch, attempt.ended or record.ended))
+        _describe(request.span, _about_request(record))
+        _fail(request.span, record.error, record.error and record.error.error_type)
+        request.span.end(_wall(request.epoch, record.ended))
+
+    def _start(self, record: Record, parent: Context, kind: SpanKind, epoch: int, began: float) -> Span:
+        name = _OPERATIONS.get(record.endpoint, record.endpoint)
+        attributes: dict[str, Any] = {"gen_ai.operation.name": name, "gen_ai.provider.name": "tidegate"}
+        if record.model != UNKNOWN_MODEL:
+            name = f"{name} {record.model}"
+            attributes |= {"gen_ai.request.model": record.model, "gen_ai.request.stream": record.stream}
+        return self._tracer.start_span(name, parent, kind, attributes, start_time=_wall(epoch, began))
+
+    def _about_worker(self, attempt: AttemptRecord) -> dict[str, Any]:
+        facts: dict[str, Any] = {"tidegate.worker": attempt.worker, "tidegate.migration_type": attempt.moved}
+        for worker in self._fleet.workers.values():
+            if worker.name == attempt.worker:
+                url = urlsplit(worker.config_url)
+                facts["gen_ai.provider.name"] = worker.dialect.name
+                facts["server.address"] = url.hostname
+                facts["server.port"] = url.port or (443 if url.scheme == "https" else 80)
+        return facts
+
+
+def _about_request(record: Record) -> dict[str, Any]:
+    endpoint, first = _ENDPOINTS[record.endpoint], record.first_output
+    facts = {
+        "http.request.method": endpoint.method,
+        "http.route": endpoint.path,
+        "http.response.status_code": record.http_status or (record.error.status if record.error else 200),
+        "gen_ai.response.time_to_first_chunk": None if first is None else first - record.began,
+        "tidegate.request_id": record.id,
+        "tidegate.tenant": record.tenant,
+        "tidegate.outcome": record.outcome,
+        "tidegate.queue_wait": record.queue_wait,
+        "tidegate.not_continued": record.not_continued,
+    }
+    if record.input_tokens or record.output_tokens:  # Here alone, so that a sum over spans is right.
+        facts["gen_ai.usage.input_tokens"] = record.input_tokens
+        facts["gen_ai.usage.output_tokens"] = record.output_tokens
+        facts["tidegate.tokens_estimated"] = not record.usage_reported
+    return facts
+
+
+def _describe(span: Span, facts: dict[str, Any]) -> None:
+    span.set_attributes({name: value for name, value in facts.items() if value is not None})
+
+
+def _fail(span: Span, error: GatewayError | None, kind: object) -> None:
+    if error is not None:
+        span.set_attribute("error.type", str(kind))
+        if error.status >= 500:  # A caller's mistake, or its leaving, is no fault of the service.
+            span.set_status(StatusCode.ERROR, cause_of(error))
+
+
+def _wall(epoch: int, reading: float) -> int:
+    return epoch + int(reading * 1e9)
