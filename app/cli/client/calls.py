@@ -46,6 +46,7 @@ class Client:
         *,
         headers: Mapping[str, str] | None = None,
         timeout: float = 600.0,
+        keep_alive: bool = True,
         tls: ssl.SSLContext | None = None,
         connect: Callable[[], Connection] | None = None,
     ) -> None:
@@ -53,7 +54,8 @@ class Client:
         self.url = address.url
         self.timeout = timeout
         self._urls: dict[str, httpx.URL] = {}
-        self._max_idle = sys.maxsize
+        self._max_idle = sys.maxsize if keep_alive else 0
+        self._key = key
         self._headers = {
             "host": httpx.URL(self.url).netloc.decode(),
             "user-agent": "tidegate",
@@ -65,6 +67,7 @@ class Client:
             login = base64.b64encode(address.basic_auth.get_secret_value().encode())
             self._headers["authorization"] = f"Basic {login.decode()}"
         self._headers |= {name.lower(): value for name, value in (headers or {}).items()}
+        self._extensions = {"sni_hostname": httpx.URL(f"//{self._headers['host']}").raw_host.decode()}
         if tls is None and self.url.startswith("https:"):
             tls = httpx.create_ssl_context()
         # The gateway's pool, because httpx's own is quadratic in connections and would be what is measured.
@@ -135,6 +138,7 @@ class Client:
             url,
             headers=[(name.encode(), value.encode()) for name, value in headers.items()],
             stream=httpx.ByteStream(body or b""),
+            extensions=self._extensions,
         )
         try:
             response = await self.pool.handle_async_request(request)
@@ -150,8 +154,8 @@ class Client:
 
     def _note(self, error: Failed | GatewayError | TimeoutError, record: Record) -> None:
         if isinstance(error, Failed):
-            record.outcome, record.error = error.outcome, error.error
-            record.code, record.body = error.code, error.body
+            record.outcome, record.code = error.outcome, error.code
+            record.error, record.body = self._without_key(error.error), self._without_key(error.body)
         elif isinstance(error, TimeoutError):
             record.outcome, record.error = Outcome.TIMEOUT, f"no whole answer within {self.timeout:g} s"
         elif isinstance(error, MalformedReply):
@@ -165,6 +169,10 @@ class Client:
                 Disconnected: "the connection closed with no reply",
                 ResourceExhausted: "this client has run out of open files",
             }.get(type(error), error.detail)
+
+    def _without_key(self, text: str) -> str:
+        """Some servers quote the key that they refuse. A very short one would match ordinary words."""
+        return text.replace(self._key, "[redacted]") if self._key and len(self._key) >= 8 else text
 
 
 async def _read(reply: Reply, reading: Reading, record: Record, *, streamed: bool) -> None:

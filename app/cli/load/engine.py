@@ -81,7 +81,9 @@ class _Sender:
         while monotonic() < self._deadline and (call := next(self._calls, None)):
             record = await self._send(call, None)
             if back_off and not record.ok and len(self.records) != requests:
-                pause = min(record.retry_after or PAUSE_AFTER_FAILURE, self._deadline - monotonic())
+                pause = record.retry_after or PAUSE_AFTER_FAILURE
+                if monotonic() + pause >= self._deadline:
+                    return
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._exhausted.wait(), pause)
         self._exhausted.set()

@@ -1,0 +1,1 @@
+"""Answers "will this work?" for a worker, a gateway or the configured fleet."""

@@ -1,0 +1,137 @@
+"""Finds the servers to check, and examines each as the gateway would reach it."""
+
+import asyncio
+import base64
+import contextlib
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+import httpx
+
+from app.cli.check.continuation import continuation
+from app.cli.check.findings import Finding, Report, Verdict
+from app.cli.check.trials import Trials
+from app.cli.client.advice import likely_fix
+from app.cli.client.calls import Client
+from app.cli.client.terminal import problem
+from app.errors import GatewayError
+from app.protocol.endpoints import CHAT, COMPLETIONS
+from app.settings import Settings
+from app.upstream.discovery import Discovery
+from app.upstream.link import Link
+from app.upstream.probes import Sighting, Unwell, look
+from app.workers.fleet import Fleet
+from app.workers.roster import Roster
+from app.workers.worker import Worker
+
+LISTING_TIMEOUT = 10.0
+MOST_MODELS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Examiner:
+    settings: Settings
+    models: list[str]  # Those that were asked for, if any.
+    timeout: float
+    key_fix: str
+
+    async def examine_all(self) -> list[Report]:
+        fleet = Fleet(self.settings)
+        roster = Roster(fleet)
+        roster.apply()
+        async with Discovery(fleet, roster):
+            workers = list(fleet.workers.values())
+            unresolved = [
+                _unresolved(url, roster.lookup_problems.get(url, "the look-up timed out"))
+                for url, entry in roster.entries.items()
+                if entry.dns and url not in roster.addresses
+            ]
+        return [*await asyncio.gather(*map(self._examine, workers)), *unresolved]
+
+    async def _examine(self, worker: Worker) -> Report:
+        report, closing = Report(worker.config.url), set[asyncio.Task[None]]()
+        ca_file = worker.config.ca_file or self.settings.worker_ca_file
+        tls = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+        with contextlib.closing(Link(worker, self.settings, tls, closing)) as link:
+            async with self._client(link, tls) as client:
+                for model in await self._survey(client, link, report):
+                    report.models[model] = await self._try_model(client, link, model, report.engine)
+        await asyncio.gather(*closing)
+        return report
+
+    def _client(self, link: Link, tls: ssl.SSLContext) -> Client:
+        config = link.worker.config
+        headers = {"host": httpx.URL(link.worker.config_url).netloc.decode()}
+        if config.basic_auth:
+            login = base64.b64encode(config.basic_auth.get_secret_value().encode())
+            headers["authorization"] = f"Basic {login.decode()}"
+        secret = config.key or self.settings.worker_api_key
+        key = secret.get_secret_value() if secret else None
+        return Client(config.url, key, headers=headers, tls=tls, connect=link.pool.new_connection)
+
+    async def _survey(self, client: Client, link: Link, report: Report) -> list[str]:
+        """Reports on the server as a whole, and returns the models to try."""
+        config, add = link.worker.config, report.findings.append
+        client.timeout = min(self.timeout, LISTING_TIMEOUT)
+        record, listed = await client.models()
+        client.timeout = self.timeout
+        if not record.ok and not (config.models and record.status in (404, 405)):
+            add(Finding("server", Verdict.BROKEN, problem(record), likely_fix(record, self.key_fix)))
+            return []
+        seen: Sighting | None = None
+        try:
+            seen = await look(link, None)
+        except (Unwell, GatewayError, TimeoutError) as error:
+            detail = f"its health probe fails: {str(error) or 'it timed out'}"
+            add(Finding("server", Verdict.BROKEN, detail, "Read its log. A gateway would send it nothing."))
+        served = list(config.models or listed)
+        if seen:
+            report.engine = "tidegate" if seen.owner == "tidegate" else seen.dialect.name
+            if report.engine != "tidegate":
+                report.slots = (
+                    config.slots or self.settings.worker_concurrency or seen.slots or seen.dialect.slots
+                )
+            if served:
+                add(Finding("server", Verdict.WORKS, f"{len(served)} model{'s' * (len(served) > 1)}"))
+            else:
+                add(Finding("server", Verdict.BROKEN, "it lists no model", "Load or pull a model."))
+        return self._choose(served, seen, report)
+
+    def _choose(self, served: list[str], seen: Sighting | None, report: Report) -> list[str]:
+        if self.models:
+            return [model for name in self.models for model in (name, f"{name}:latest") if model in served]
+        chosen = served[:MOST_MODELS]
+        if seen and seen.loaded is not None:  # Trying another model could push a busy one out of memory.
+            chosen = [model for model in served if model in seen.loaded] or served[:1]
+        report.models_not_tried = [model for model in served if model not in chosen]
+        return chosen
+
+    async def _try_model(self, client: Client, link: Link, model: str, engine: str | None) -> list[Finding]:
+        trials, found = Trials(client, model, engine, self.key_fix), dict[str, Finding]()
+
+        def works(check: str) -> bool:
+            return found[check].verdict is Verdict.WORKS
+
+        async def attempt(check: str, trial: Callable[[], Awaitable[Finding]], possible: bool = True) -> None:
+            go = possible and not trials.hopeless
+            found[check] = await trial() if go else Finding(check, Verdict.NOT_TRIED)
+
+        await attempt("completion", trials.completion)
+        await attempt("chat", trials.chat)
+        stream = trials.chat_stream if works("chat") else trials.completion_stream
+        await attempt("stream", stream, works("chat") or works("completion"))
+        await attempt("tool-call", trials.tool_call, works("chat"))
+        await attempt("tool-result", trials.tool_result, works("tool-call"))
+        await attempt("embeddings", trials.embeddings)
+        for base, endpoint in (("chat", CHAT), ("completion", COMPLETIONS)):
+            check = f"continue-{base}"
+            probe = partial(continuation, check, link, model, endpoint, engine)
+            await attempt(check, probe, works(base) and works("stream"))
+        return list(found.values())
+
+
+def _unresolved(url: str, detail: str) -> Report:
+    fix = "Correct the name, or start what is behind it."
+    return Report(f"dns+{url}", findings=[Finding("server", Verdict.BROKEN, detail, fix)])

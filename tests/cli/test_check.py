@@ -1,0 +1,178 @@
+import json
+import ssl
+
+import pytest
+import trustme
+
+from app.cli.check.command import CHECKS, check
+from app.simulator import Fault, FaultKind, SimulatorConfig, simulate
+from tests.harness.commands import invoke
+from tests.harness.worker import answer, hold
+
+ALL_WORK = dict.fromkeys(("server", *CHECKS), "works")
+
+
+@pytest.fixture(autouse=True)
+def _no_dotenv(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def simulated(stack):
+    def start(**config):
+        quick = SimulatorConfig(decode_speed=0, prefill_speed=0, answer_tokens=24, **config)
+        return stack.enter_async_context(simulate(quick))
+
+    return start
+
+
+class Checked:
+    def __init__(self, result):
+        self.status, self.servers = result.exit_code, json.loads(result.stdout)["servers"]
+        self.server = self.servers[0]
+        rows = [*self.server["findings"], *next(iter(self.server["models"].values()), [])]
+        self.verdicts = {row["check"]: row["verdict"] for row in rows}
+        self.said = {row["check"]: f"{row['detail']} {row['fix']}" for row in rows}
+
+
+async def checked(*arguments, **variables):
+    return Checked(await invoke(check, *arguments, "--json", **variables))
+
+
+async def test_a_sound_worker_and_its_gateway_pass_everything(simulated, start_gateway):
+    worker = await simulated(slots=3)
+    gateway = await start_gateway(worker.url, api_keys=["k"])
+    direct, through = await checked(worker.url), await checked(gateway.url, TIDEGATE_CLIENT_KEY="k")
+    assert (direct.status, direct.verdicts) == (through.status, through.verdicts) == (0, ALL_WORK)
+    assert (direct.server["engine"], direct.server["slots"]) == ("simulated", 3)
+    assert through.server["engine"] == "tidegate"
+
+
+async def test_starting_over_fails_only_if_continuation_is_required_or_trusted(simulated):
+    worker = await simulated(continuation=False)
+    plain = await checked(worker.url)
+    lacking = {"continue-chat": "not_offered", "continue-completion": "not_offered"}
+    assert (plain.status, plain.verdicts) == (0, ALL_WORK | lacking)
+    assert (await checked(worker.url, "--require", "continue-chat")).status == 1
+    trusted = await checked(TIDEGATE_WORKERS=worker.url, TIDEGATE_CONTINUATION="on")
+    assert (trusted.status, trusted.verdicts["continue-chat"]) == (1, "broken")
+
+
+async def test_a_stream_that_ends_early_is_broken(simulated):
+    worker = await simulated()
+    worker.faults.add(Fault(FaultKind.END, after_tokens=2, match='"stream":true'))
+    found = await checked(worker.url)
+    assert (found.status, found.verdicts["chat"], found.verdicts["stream"]) == (1, "works", "broken")
+    assert "no finish reason" in found.said["stream"]
+
+
+async def test_a_refused_tool_result_is_broken(simulated):
+    worker = await simulated()
+    worker.faults.add(Fault(FaultKind.ERROR, match="tool_call_id"))
+    found = await checked(worker.url)
+    assert (found.status, found.verdicts) == (1, ALL_WORK | {"tool-result": "broken"})
+
+
+def calling(name="get_weather", arguments='{"city": "Oslo"}', id="1"):
+    return {"tool_calls": [{"id": id, "function": {"name": name, "arguments": arguments}}]}
+
+
+@pytest.mark.parametrize(
+    ("message", "prompt_tokens", "verdict", "said"),
+    [
+        (calling(), 90, "works", "Oslo"),
+        (calling(arguments='{"city'), 90, "broken", "not a JSON object"),
+        (calling(name="other"), 90, "broken", "not offered"),
+        (calling(id=None), 90, "broken", "no id"),
+        ({"content": '<tool_call>{"name": "get_weather"}'}, 90, "broken", "plain text"),
+        ({"content": "Sunny."}, 90, "not_offered", "in words"),
+        ({"content": "Sunny."}, 11, "not_offered", "never reach the model"),
+    ],
+)
+async def test_a_tool_call_is_judged_by_its_content(start_worker, message, prompt_tokens, verdict, said):
+    reply = {"choices": [{"message": message}], "usage": {"prompt_tokens": prompt_tokens}}
+    worker = await start_worker(lambda call: call.reply(reply) if "tools" in call.json else answer(call))
+    found = await checked(worker.url)
+    assert found.verdicts["tool-call"] == verdict
+    assert said in found.said["tool-call"]
+
+
+async def test_a_server_that_offers_nothing_does_not_pass(start_worker):
+    found = await checked((await start_worker(lambda call: call.reply({"detail": "Not Found"}, 404))).url)
+    assert (found.status, found.verdicts["chat"], found.verdicts["embeddings"]) == (1, *["not_offered"] * 2)
+
+
+async def test_a_full_server_is_neither_broken_nor_passed(start_worker):
+    worker = await start_worker(lambda call: call.reply({}, 503, headers={"retry-after-ms": "1"}))
+    found = await checked(worker.url)
+    assert (found.status, found.verdicts["completion"], len(worker.calls)) == (1, "unknown", 3)
+
+
+async def test_a_hung_server_is_waited_for_once(start_worker):
+    found = await checked((await start_worker(hold)).url, "--timeout", 1)
+    assert (found.status, found.verdicts["completion"], found.verdicts["chat"]) == (1, "broken", "not_tried")
+
+
+async def test_the_fleet_is_checked_with_each_workers_own_key(simulated, start_worker, tmp_path):
+    good, locked, dead = (
+        await simulated(api_key="own"),
+        await simulated(api_key="other"),
+        await start_worker(),
+    )
+    await dead.kill()
+    workers = [{"url": f"dns+{good.url}", "key": "own"}, locked.url, dead.url]
+    (tmp_path / "fleet.yaml").write_text(json.dumps({"workers": workers, "worker_api_key": "wrong"}))
+    found = await checked("--config", "fleet.yaml")
+    servers = {server["url"]: server for server in found.servers}
+    assert (found.status, [servers[each.url]["ok"] for each in (good, locked, dead)]) == (
+        1,
+        [True, False, False],
+    )
+    assert "TIDEGATE_WORKER_API_KEY" in servers[locked.url]["findings"][0]["fix"]
+    assert servers[dead.url]["findings"][0]["detail"] == "connection refused"
+
+
+async def test_a_url_gets_none_of_the_gateways_keys(start_worker):
+    worker = await start_worker()
+    await checked(worker.url, TIDEGATE_WORKER_API_KEY="secret", OPENAI_API_KEY="secret")
+    assert {call.headers.get("authorization") for call in worker.calls + worker.side_calls} == {None}
+
+
+async def test_a_private_certificate_needs_its_authority(start_worker, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    worker = await start_worker(tls=tls)
+    assert "--ca-file" in (await checked(worker.url)).said["server"]
+    assert (await checked(worker.url, "--ca-file", "ca.pem")).verdicts["stream"] == "works"
+
+
+async def test_only_the_named_model_is_tried_and_an_absent_one_fails(start_worker):
+    worker = await start_worker(models=["m", "n"])
+    found = await checked(worker.url, "--model", "n")
+    assert (found.status, {call.json["model"] for call in worker.calls}) == (0, {"n"})
+    result = await invoke(check, worker.url, "--model", "x")
+    assert (result.exit_code, "No server lists: x" in result.stdout) == (1, True)
+
+
+async def test_names_and_errors_are_shown_as_text(start_worker):
+    hostile = "[/red]\x1b]0;title\x07"
+    worker = await start_worker(lambda call: call.reply({"error": hostile}, 500), models=[hostile])
+    result = await invoke(check, worker.url)
+    assert result.stdout.count(r"[/red]\x1b]0;title\x07") == 4
+    assert "\x1b" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "nothing to check"),
+        (["--key", "k"], "needs a URL"),
+        (["--require", "x"], "choose from"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+        (["ftp://127.0.0.1"], "must start with"),
+    ],
+)
+async def test_a_mistake_exits_with_2(arguments, cause):
+    result = await invoke(check, *arguments)
+    assert (result.exit_code, cause in result.stderr) == (2, True)
