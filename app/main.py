@@ -21,10 +21,12 @@ from app.api.probes import probe_routes
 from app.api.reload import Reloader
 from app.api.shutdown import Shutdown
 from app.balancing.balancer import Balancer
+from app.cluster.join import join_cluster
 from app.router.continuation_probe import ContinuationProber
 from app.router.interrupts import Watch
 from app.router.lifecycle import Router
 from app.settings import Settings, SettingsError, load_settings
+from app.telemetry.cluster import ClusterGauges
 from app.telemetry.exposition import expose_metrics
 from app.telemetry.load import LoadReport
 from app.telemetry.logs import RequestLog, configure_logging
@@ -47,6 +49,7 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     fleet, watch = Fleet(settings), Watch()
     admission, monitor = Admission(fleet, Balancer()), Monitor(fleet)
     router = Router(Books(), Directory(settings), fleet, admission, monitor, watch)
+    member = join_cluster(router)
     request_log = RequestLog(enabled=lambda: fleet.settings.log_level in ("debug", "info"))
     load_report, shutdown = LoadReport(router), Shutdown(fleet, watch)
     roster, reloads = Roster(fleet), Reloads()
@@ -64,6 +67,7 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
                 tracing(router),
                 discovery,
                 monitor,
+                member or contextlib.nullcontext(),
                 ContinuationProber(fleet, admission, monitor),
                 _in_background(watch.run(lambda: _tick(fleet.settings))),
                 _in_background(post_load_reports(fleet, load_report)),
@@ -90,6 +94,8 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
         app.include_router(admin_routes(router, roster, reloads, shutdown.is_ready))
     registry = expose_metrics(app, router)
     registry.register(RuntimeSeries(roster, reloads, shutdown.is_ready))
+    if member:
+        registry.register(ClusterGauges(member, fleet))
     return app
 
 
@@ -106,6 +112,7 @@ def _tick(settings: Settings) -> float:
 @contextlib.asynccontextmanager
 async def _in_background(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
     task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.result())  # A crash is logged at once.
     try:
         yield
     finally:
@@ -130,8 +137,8 @@ def __getattr__(name: str) -> FastAPI:
     configure_logging()
     try:
         settings = load_settings()
+        configure_logging(settings.log_level)
+        app = globals()["app"] = create_app(settings, load_settings)
     except SettingsError as error:
         sys.exit(f"tidegate: {error}")
-    configure_logging(settings.log_level)
-    app = globals()["app"] = create_app(settings, load_settings)
     return app

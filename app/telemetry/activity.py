@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
@@ -46,7 +46,7 @@ class Activity:
 
     def settled(self, record: Record) -> None:
         del self._running[record]
-        self._ended.append(record)
+        self._ended.append(replace(record, trace_parent=None, trace_state=None))  # Those may be long.
         totals = self.totals[record.model]
         totals.output_tokens += record.output_tokens
         if record.first_output is not None:

@@ -1,7 +1,7 @@
 """One inference server. Its load is the set of requests that hold its slots, never a number kept by hand."""
 
 import zlib
-from typing import Self
+from typing import Any
 from urllib.parse import urlsplit
 
 from app.settings import WorkerConfig
@@ -18,12 +18,13 @@ class Resolved(WorkerConfig):
     entry_url: str
 
     @classmethod
-    def at(cls, address: str, entry: WorkerConfig) -> Self:
+    def at(cls, address: str, entry: WorkerConfig) -> "Resolved":
         parts = urlsplit(entry.url)
         host = f"[{address}]" if ":" in address else address
         url = parts._replace(netloc=f"{host}:{parts.port}" if parts.port else host).geturl()
         own = {"url": url, "name": f"{entry.name}@{address}", "dns": False, "entry_url": entry.url}
-        return cls.model_construct(**(dict(entry) | own))
+        values: dict[str, Any] = dict(entry) | own
+        return cls.model_construct(**values)
 
 
 class Worker:

@@ -26,7 +26,7 @@ log = logging.getLogger("tidegate")
 
 
 class LimitsInForce(BaseModel):
-    limits: Limits  # type: ignore[valid-type]
+    limits: Limits
     overridden: list[str]
 
 
@@ -37,7 +37,7 @@ def add_limit_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
         return LimitsInForce(limits=limits, overridden=list(roster.overrides))
 
     @routes.patch("/limits", summary="Change those that are named")
-    async def change_limits(changes: Limits) -> LimitsInForce:  # type: ignore[valid-type]
+    async def change_limits(changes: Limits) -> LimitsInForce:
         given = BaseModel.model_dump(changes, exclude_unset=True)
         roster.override(roster.overrides | given)
         log.info("admin changed limits", extra={"limits": given})

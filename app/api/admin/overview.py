@@ -34,7 +34,7 @@ def add_overview_routes(
             "slots": pool.slots,
             "running": len(room.holders),
             "queued": room.depth,
-            "queue_size": router.admission.queue_size(pool),
+            "queue_size": router.admission.door.queue_size(pool),
             "totals": {"requests": dict(account.requests), **asdict(activity.totals[pool.model])},
         }
 

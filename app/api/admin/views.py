@@ -55,15 +55,11 @@ def view_fleet(fleet: Fleet, roster: Roster) -> FleetView:
 
 
 def _view_worker(fleet: Fleet, roster: Roster, worker: Worker) -> WorkerView:
-    now, config = monotonic(), worker.config
+    now, config, added = monotonic(), worker.config, roster.was_added(worker.config.url)
     return WorkerView(
         name=worker.name,
         url=config.url,
-        source="dns"
-        if isinstance(config, Resolved)
-        else "admin"
-        if roster.was_added(config.url)
-        else "config",
+        source="dns" if isinstance(config, Resolved) else "admin" if added else "config",
         state=_state(worker),
         engine=worker.dialect.name,
         models=list(worker.models),
