@@ -9,6 +9,7 @@ import msgspec
 
 from app.errors import Disconnected
 from app.protocol import codec, sse
+from app.protocol.endpoints import CHAT
 from app.protocol.replies import ABORTED, ErrorInReply, Garbled, Usage, read_usage
 from app.protocol.request import Request
 from app.protocol.splice import Splice
@@ -45,6 +46,22 @@ class _Chunk(msgspec.Struct, gc=False):
 _read_chunk = codec.Reader(_Chunk).read
 
 
+def _checked(data: bytes) -> _Chunk:
+    """Raises unless the event is a part of the answer."""
+    try:
+        chunk = _read_chunk(data)
+    except ValueError:
+        chunk = None
+    if chunk is None:
+        raise Garbled("The worker sent an event that is not a completion chunk.", data)
+    if chunk.error or (chunk.message and chunk.choices is None):
+        raise ErrorInReply(data)
+    for choice in chunk.choices or ():
+        if choice.finish_reason and choice.finish_reason in ABORTED:
+            raise Disconnected("The worker aborted the answer.")
+    return chunk
+
+
 class Answer:
     def __init__(self, request: Request, obstacle: str | None) -> None:
         self.obstacle = obstacle  # Why it cannot be continued. While there is one, no transcript is kept.
@@ -74,14 +91,23 @@ class Answer:
 
     def accept(self, name: bytes, data: bytes) -> bytes:
         """Take one event from the worker and return what the client gets for it."""
-        if self.splice is None or name == b"error":
-            return self._accept(name, data)
-        return b"".join([self._accept(name, rewritten) for rewritten in self.splice.rewrite(data)])
+        if name == b"error":
+            raise ErrorInReply(data)
+        if data[:1] != b"{" and data.strip() in (sse.DONE, b""):
+            self.done = self.done or sse.DONE in data
+            return b""
+        # Whatever can fail comes first: the transcript must hold nothing that the client does not get.
+        chunk = _checked(data)
+        if self.splice is None:
+            return self._enter(name, data, chunk)
+        return b"".join([self._enter(name, event, _checked(event)) for event in self.splice.rewrite(data)])
 
     def rejoin(self, carried_tokens: int = 0) -> None:
         """Expect the following events from another worker, whose prompt ends in `carried_tokens` of ours."""
         self.done = False
         self.usage = None
+        if carried_tokens:  # It may be a tokenizer's count, which is better than ours.
+            self.outputs = carried_tokens + self.blank_outputs
         if self._first is not None:
             self.splice = Splice(self._identity(), self.text, self._introduced, carried_tokens)
 
@@ -89,9 +115,9 @@ class Answer:
         """The finish event of an answer whose worker died with no tokens left to ask for."""
         self.splice = None
         self.usage = Usage(self.usage.input if self.usage else self._request.prompt.tokens, tokens)
-        empty: dict[str, Any] = {"delta": {}} if "messages" in self._request.fields else {"text": ""}
+        empty: dict[str, Any] = {"delta": {}} if self._request.endpoint is CHAT else {"text": ""}
         choice = {"index": 0, **empty, "logprobs": None, "finish_reason": "length"}
-        return self._accept(b"", codec.dumps(self._identity() | {"choices": [choice]}))
+        return self.accept(b"", codec.dumps(self._identity() | {"choices": [choice]}))
 
     def closing(self) -> bytes:
         """What ends a whole answer, including the usage that its worker did not live to send."""
@@ -102,29 +128,11 @@ class Answer:
         last = self._identity() | {"choices": [], "usage": usage}
         return sse.encode(codec.dumps(last)) + sse.encode(sse.DONE)
 
-    def _accept(self, name: bytes, data: bytes) -> bytes:
-        if name == b"error":
-            raise ErrorInReply(data)
-        if data[:1] != b"{" and data.strip() in (sse.DONE, b""):
-            self.done = self.done or sse.DONE in data
-            return b""
-        try:
-            chunk = _read_chunk(data)
-        except ValueError:
-            chunk = None
-        if chunk is None:
-            raise Garbled("The worker sent an event that is not a completion chunk.", data)
-        choices = chunk.choices
-        if chunk.error or (chunk.message and choices is None):
-            raise ErrorInReply(data)
-        if choices:
-            for choice in choices:
-                if choice.finish_reason and choice.finish_reason in ABORTED:
-                    raise Disconnected("The worker aborted the answer.")
-            for choice in choices:
-                self._note(choice)
-            if self._first is None:
-                self._first = data
+    def _enter(self, name: bytes, data: bytes, chunk: _Chunk) -> bytes:
+        if not self._seen:
+            self._first = data
+        for choice in chunk.choices or ():
+            self._note(choice)
         if chunk.usage or chunk.timings:
             data = self._note_usage(chunk, data)
         return sse.encode(data, name) if data else b""
@@ -145,16 +153,25 @@ class Answer:
             if delta.refusal or delta.audio:
                 return self._opaque_output("not_text")
         if not text:
+            if choice.finish_reason and not self.outputs and self._request.choices > 1:
+                self.outputs = 1  # Another worker would answer this choice again.
             return None
         if type(text) is not str:
             return self._opaque_output("not_text")
-        if len(self._transcript) > MAX_TRANSCRIPT_BYTES:
-            return self._opaque_output("transcript_too_long")
-        self.outputs += 1
         if self.obstacle is None:
             self._transcript += text.encode("utf-8", "surrogatepass")
+            if len(self._transcript) > MAX_TRANSCRIPT_BYTES:
+                return self._opaque_output("transcript_too_long")
+            if ">" in text and delta is not None and self._thinks_aloud(4 * len(text)):
+                return self._opaque_output("reasoning")
             self.blank_outputs = self.blank_outputs + 1 if text.isspace() else 0
+        self.outputs += 1
         return None
+
+    def _thinks_aloud(self, fresh_bytes: int) -> bool:
+        """With no reasoning parser the think block comes as content, and chat templates rewrite it."""
+        tail = self._transcript[-fresh_bytes - len(b"</think>") :]
+        return b"</think>" in tail or self._transcript[:32].lstrip().startswith(b"<think>")
 
     def _opaque_output(self, obstacle: str) -> None:
         self.outputs += 1
@@ -179,9 +196,9 @@ class Answer:
         return codec.dumps(fields)
 
     def _identity(self) -> dict[str, Any]:
-        first = codec.loads(self._first or b"{}")
+        first = codec.split_fields(self._first or b"{}")
         return {
-            key: first[key]
+            key: codec.loads(first[key])
             for key in ("id", "object", "created", "model", "system_fingerprint")
             if key in first
         }

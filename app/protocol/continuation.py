@@ -16,17 +16,19 @@ _GRAMMARS = frozenset(
     )
 )
 _FREE_TOOL_CHOICES = (None, "auto", "none")
+_CHOICE_COUNTS = ("n", "n_cmpl", "best_of")
 
 
 def obstacle_in(request: Request) -> str | None:
     """What in the request itself rules continuation out."""
     get = request.get
-    if request.choices > 1 or (request.count("best_of") or 1) > 1 or get("use_beam_search"):
+    several = any(get(field) not in (None, 1) for field in _CHOICE_COUNTS if field in request.fields)
+    if several or request.prompt.batch > 1 or get("use_beam_search"):
         return "several_choices"
     response_format = get("response_format")
     if (
         (response_format and response_format != {"type": "text"})
-        or any(get(field) for field in _GRAMMARS.intersection(request.fields))
+        or any(get(field) not in (None, "") for field in _GRAMMARS.intersection(request.fields))
         or get("tool_choice") not in _FREE_TOOL_CHOICES
         or get("function_call") not in _FREE_TOOL_CHOICES
     ):

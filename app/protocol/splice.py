@@ -9,15 +9,16 @@ from typing import Any
 
 from app.errors import MalformedReply
 from app.protocol import codec
-from app.protocol.replies import ABORTED, Usage
+from app.protocol.replies import Garbled, Usage
 
 _OPENING_LENGTH = 32
 _SHORTEST_OPENING = 4
+_SHORTEST_RESTART = 8  # For one that a token limit ends before it has spelt the whole opening.
+_STARTED_OVER = "The worker started the answer again instead of continuing it."
 
 
 class StartedOver(MalformedReply):
-    def __init__(self) -> None:
-        super().__init__("The worker started the answer again instead of continuing it.")
+    """Asked for the rest of an answer, the worker began a new one."""
 
 
 class Splice:
@@ -35,26 +36,25 @@ class Splice:
         opening = prefix[:_OPENING_LENGTH]
         telling = len(opening) >= _SHORTEST_OPENING and opening[: len(opening) // 2] not in prefix[1:]
         self._opening = opening if telling else ""
+        self._opened_blank = delivered[:1].isspace()
         self._held: list[bytes] = []
         self._held_text = ""
 
     def rewrite(self, data: bytes) -> list[bytes]:
+        """What to send for an event that is known to be a chunk. Raises StartedOver or Garbled."""
         try:
             event = codec.loads(data)
-        except ValueError:
-            return [data]
-        if not isinstance(event, dict) or event.get("error") or not isinstance(event.get("choices"), list):
-            return [data]
+        except ValueError:  # In a member that nothing had read so far.
+            raise Garbled("The worker sent an event that is not valid JSON text.", data) from None
         event.update(self._identity)
         for stale in ("prompt_token_ids", "prompt_logprobs"):
             event.pop(stale, None)
         self._add_up(event.get("usage"))
-        choices = [choice for choice in event["choices"] if isinstance(choice, dict)]
+        choices = event.get("choices") or ()
         text = "".join([self._trim(choice) for choice in choices])
-        if choices and not event.get("usage") and not any(map(_says_something, choices)):
-            return []
-        self._held.append(codec.dumps(event))
-        if self._opening and self._may_be_restart(text, choices):
+        if not choices or event.get("usage") or any(map(_says_something, choices)):
+            self._held.append(codec.dumps(event))
+        if self._opening and self._may_be_restart(text, any(c.get("finish_reason") for c in choices)):
             return []
         released, self._held = self._held, []
         return released
@@ -63,14 +63,14 @@ class Splice:
         return Usage(max(0, usage.input - self._carried), usage.output + self._carried)
 
     def _trim(self, choice: dict[str, Any]) -> str:
+        """Take out what the client already has. Returns the text as the worker wrote it."""
         delta = choice.get("delta")
         holder, key = (delta, "content") if isinstance(delta, dict) else (choice, "text")
-        index = choice.get("index", 0)
-        if isinstance(index, int) and index in self._introduced:
+        if choice.get("index", 0) in self._introduced:
             holder.pop("role", None)
         if self._awaiting_text and (holder.get("reasoning") or holder.get("reasoning_content")):
-            raise StartedOver
-        text = holder.get(key)
+            raise StartedOver(_STARTED_OVER)
+        written = text = holder.get(key)
         if not isinstance(text, str):
             return ""
         while self._repeat and text:
@@ -80,20 +80,16 @@ class Splice:
                 text, self._repeat = text.removeprefix(" "), ""
         self._awaiting_text = self._awaiting_text and not text
         holder[key] = text
-        return text
+        return str(written)
 
-    def _may_be_restart(self, text: str, choices: list[dict[str, Any]]) -> bool:
-        self._held_text = (self._held_text + text).lstrip()
-        if self._held_text.startswith(self._opening):
-            raise StartedOver
-        finishes = [choice["finish_reason"] for choice in choices if choice.get("finish_reason")]
-        if not self._opening.startswith(self._held_text):
-            self._opening = ""
-        elif finishes:
-            if finishes[0] in ABORTED:
-                del self._held[:-1]
-            elif len(self._held_text) >= _OPENING_LENGTH // 4:
-                raise StartedOver
+    def _may_be_restart(self, text: str, finished: bool) -> bool:
+        self._held_text += text
+        # "very" and then " very" is a repeat: a new answer would open as the first one did.
+        written = self._held_text.lstrip() if self._opened_blank else self._held_text
+        so_far = self._opening.startswith(written)
+        if written.startswith(self._opening) or (so_far and finished and len(written) >= _SHORTEST_RESTART):
+            raise StartedOver(_STARTED_OVER)
+        if finished or not so_far or len(self._held_text) > 2 * _OPENING_LENGTH:
             self._opening = ""
         return bool(self._opening and self._held_text)
 

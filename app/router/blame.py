@@ -50,12 +50,11 @@ class Blame:
         if isinstance(failure, ResponseTimeout) or not isinstance(failure, WorkerFault | ModelGone):
             return
         self._monitor.links[worker].probe_now.set()
-        if worker.breaker.failing_since is None:
-            worker.breaker.failing_since = now
+        worker.breaker.stumbled(now)
         if isinstance(failure, ConnectFailed):
             self._monitor.strike(worker, failure.detail, refusing=isinstance(failure, ConnectRefused))
-        elif worker.breaker.state(now) == "trial":
-            self._mark(worker, began)
+        elif worker.breaker.state(now) == "trial" and not self._suspects:
+            self._mark(worker, began)  # At once, or the next in line would be its next trial.
         else:
             self._suspects.append((worker, began))
 

@@ -1,5 +1,6 @@
 """Whether a failed request moves to another worker, and what that worker is asked."""
 
+from functools import cached_property
 from time import monotonic
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ from app.errors import (
     NoWorkerAvailable,
     RefusedByWorker,
     ResourceExhausted,
+    ResponseTimeout,
     WorkerBusy,
     WorkerFault,
 )
@@ -30,6 +32,7 @@ from app.workers.worker import Worker
 NOT_CONTINUED = (
     *("disabled", "several_choices", "grammar", "prompt_shape", "tool_call", "reasoning", "not_text"),
     *("transcript_too_long", "limit_reached", "no_worker", "unsupported", "no_slot", "refused"),
+    *("timeout", "endpoint"),
 )
 
 
@@ -44,6 +47,7 @@ class Migration:
         self._failures: list[GatewayError] = []
         self._moves = 0
         self._spent = 0
+        self._had_free_move = False
         self._broken_by: GatewayError | None = None  # What first cut the answer short.
         self._author: Worker | None = None  # The worker that began the answer.
         self._continuation: Continuation | None = None
@@ -73,16 +77,21 @@ class Migration:
             raise failure
         # A worker may refuse our continuation, but the client's own request is not at fault for that.
         if not failure.migratable and not (mid_answer and isinstance(failure, RefusedByWorker)):
-            if mid_answer and isinstance(failure, WorkerFault):
-                self._job.record.not_continued = self.obstacle()
+            if mid_answer and isinstance(failure, ResponseTimeout):
+                self._job.record.not_continued = self.obstacle() or "timeout"
+            elif mid_answer and isinstance(failure, ResourceExhausted):
+                self._job.record.not_continued = "no_slot"
             raise failure
         self._failures.append(failure.detached())
         if mid_answer and self._broken_by is None:
             self._broken_by = self._failures[-1]
         counts = not isinstance(failure, NotFound | Evicted)
         if obstacle := self.obstacle(counts_as_move=counts):
-            refused = isinstance(failure, RefusedByWorker | StartedOver)
-            self._give_up("refused" if refused else obstacle)
+            if isinstance(failure, RefusedByWorker | StartedOver):
+                obstacle = "refused"
+            elif isinstance(failure, WorkerBusy) and obstacle == "no_worker":
+                obstacle = "no_slot"
+            self._give_up(obstacle)
         if self._costs_a_retry(failure):
             if not self._budget.spend(monotonic()):
                 self._give_up("retry_budget")
@@ -115,9 +124,11 @@ class Migration:
         job = self._job
         if worker in self._tried:
             return False
-        if job.answer is None or job.answer.outputs == job.answer.blank_outputs:
+        if job.answer is None or not job.answer.outputs:
+            return not self._is_shunned(worker)
+        if job.answer.outputs == job.answer.blank_outputs:
             return True
-        if not worker.dialect.continues_with_tools and "tools" in job.request.fields:
+        if not worker.dialect.continues_with_tools and self._has_tools:
             return False
         return self._fleet.continues(worker, job.pool.model, job.request.endpoint.name)
 
@@ -143,7 +154,7 @@ class Migration:
         if self.out_of_tokens(tokens):
             return min(tokens, self._limit() or tokens)
         limits: dict[str, int | None] = {}
-        if request.output_limit is None and request.endpoint is COMPLETIONS:
+        if request.endpoint is COMPLETIONS and request.count("max_tokens") is None:
             if limit := self._limit():
                 limits["max_tokens"] = max(1, limit - tokens)
             elif link.worker.dialect.completion_limit:
@@ -152,10 +163,24 @@ class Migration:
         return self._continuation.body(prefix, tokens, limits)
 
     def _limit(self) -> int | None:
-        request = self._job.request
-        if request.endpoint is COMPLETIONS and self._author and "max_tokens" not in request.fields:
-            return request.output_limit or self._author.dialect.completion_limit
-        return request.output_limit
+        """Where the worker that began the answer would have stopped."""
+        assert self._author is not None
+        request, dialect = self._job.request, self._author.dialect
+        for field in request.endpoint.limit_fields:
+            if field not in dialect.ignored_limits and (limit := request.count(field)):
+                return limit
+        by_default = request.endpoint is COMPLETIONS and "max_tokens" not in request.fields
+        return dialect.completion_limit if by_default else None
+
+    @cached_property
+    def _has_tools(self) -> bool:
+        return bool(self._job.request.get("tools"))
+
+    def _is_shunned(self, worker: Worker) -> bool:
+        """An open breaker is not worth waiting for, unless the worker that it yields to is going down."""
+        if worker.allowed or (self._failures and isinstance(self._failures[-1], ConnectFailed)):
+            return False
+        return worker.breaker.state(monotonic()) == "open"
 
     def _obstacle_in_answer(self) -> str | None:
         job = self._job
@@ -167,7 +192,7 @@ class Migration:
                 prefills = self._author.dialect.prefills and not starts_over
                 self._continuation = Continuation(job.request, prefills=prefills)
             except ValueError:
-                return "prompt_shape"
+                job.answer.obstacle = "prompt_shape"
         return job.answer.obstacle
 
     def _costs_a_retry(self, failure: GatewayError) -> bool:
@@ -178,7 +203,8 @@ class Migration:
             return False
         failing_since = self._tried[-1].breaker.failing_since
         was_aboard = failing_since is None or self._job.record.attempts[-1].began < failing_since
-        return self._moves > 0 or not was_aboard
+        free, self._had_free_move = was_aboard and not self._had_free_move, True
+        return not free
 
     def _give_up(self, reason: str) -> NoReturn:
         pool = self._job.pool

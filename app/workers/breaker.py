@@ -15,11 +15,13 @@ TRIALS_TO_CLOSE = 2
 FIRST_PAUSE = 2.0
 LONGEST_PAUSE = 60.0
 SLOW_START = 10.0
+BURST_GAP = 5.0  # Failures that are further apart belong to different bursts.
 
 
 class Breaker:
     def __init__(self) -> None:
-        self.failing_since: float | None = None
+        self.failing_since: float | None = None  # When the present burst of failures began.
+        self._last_failure = -math.inf
         self._failed: set[int] = set()
         self._opened_at: float | None = None
         self._closed_at = -math.inf
@@ -44,6 +46,12 @@ class Breaker:
             self._trials += 1
             if self._trials >= TRIALS_TO_CLOSE:
                 self._opened_at, self._closed_at = None, now
+
+    def stumbled(self, now: float) -> None:
+        """A request has failed here, through whoever's fault."""
+        if self.failing_since is None or now - self._last_failure > BURST_GAP:
+            self.failing_since = now
+        self._last_failure = now
 
     def failed(self, request: int, began: float, now: float) -> None:
         """`request` identifies the body, so that one request sent again and again counts once."""

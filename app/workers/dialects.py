@@ -20,6 +20,7 @@ class Dialect:
     prefills: bool = False  # A closing assistant message is continued without being asked.
     continues_with_tools: bool = True
     completion_limit: int | None = None  # `max_tokens` of a text completion that names none.
+    ignored_limits: tuple[str, ...] = ()  # Caps on the output that it accepts and does not obey.
     reuses_after_stream: bool = True
     # Phrases in an error message that overrule its status.
     busy_phrases: tuple[str, ...] = ()
@@ -43,6 +44,7 @@ DIALECTS = {
             kv_metrics=_VLLM_KV,
             queue_metric="vllm:num_requests_waiting",
             completion_limit=16,
+            ignored_limits=("n_predict",),
         ),
         Dialect(
             "sglang",
@@ -54,6 +56,7 @@ DIALECTS = {
             kv_metrics=("sglang:token_usage",),
             queue_metric="sglang:num_queue_reqs",
             completion_limit=16,
+            ignored_limits=("n_predict",),
         ),
         Dialect(
             "llamacpp",
@@ -64,7 +67,11 @@ DIALECTS = {
             tokenizer=("/tokenize", "content"),
             prefills=True,
             reuses_after_stream=False,  # It announces keep-alive, and then does not answer.
-            mistake_phrases=("[json.exception.", "is too large to process", "input is not supported"),
+            mistake_phrases=(
+                *("[json.exception.", "is too large to process", "input is not supported"),
+                *("failed to parse tools", "failed to parse messages", "' is required"),
+                "does not logits computation",  # A chat sent to an embedding model.
+            ),
             fault_phrases=("loading model",),
         ),
         Dialect(
@@ -74,6 +81,7 @@ DIALECTS = {
             health_path="/api/version",
             loaded_path="/api/ps",
             prefills=True,
+            ignored_limits=("n_predict", "max_completion_tokens"),
         ),
         Dialect(
             "tgi",
@@ -83,6 +91,7 @@ DIALECTS = {
             tokenizer=("/tokenize", "inputs"),
             prefills=True,
             continues_with_tools=False,  # It appends the tool prompt to the last message: our prefix.
+            ignored_limits=("n_predict",),
             busy_phrases=("model is overloaded",),
             mistake_phrases=("input validation error", "template error"),
             trusts_status_in_body=False,  # Inside a stream, everything is 422.
