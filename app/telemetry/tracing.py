@@ -12,7 +12,7 @@ from fastapi.telemetry import TelemetryConfig
 
 from app.router.lifecycle import Router
 
-LAST_EXPORT = 3.0  # A dead collector must not hold up the exit.
+LAST_EXPORT = 2.0  # A dead collector must not hold up the exit.
 
 # FastAPI would trace probes and scrapes, and never sees an inference request.
 NO_FASTAPI_TELEMETRY: TelemetryConfig = {

@@ -30,6 +30,7 @@ class Monitor:
         self._unseen: set[Worker] = set()
         self._all_seen = asyncio.Event()
         self._tls: dict[Path | None, ssl.SSLContext] = {}
+        self._no_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading the public roots takes a while.
 
     async def __aenter__(self) -> None:
         """Returns once each worker has been looked at, or has had the connect timeout to answer."""
@@ -72,6 +73,8 @@ class Monitor:
         task.add_done_callback(self._closing.discard)
 
     def _tls_for(self, worker: Worker) -> ssl.SSLContext:
+        if not worker.config.url.startswith("https:"):
+            return self._no_tls
         ca_file = worker.config.ca_file or self._fleet.settings.worker_ca_file
         if ca_file not in self._tls:
             self._tls[ca_file] = _trusting(ca_file) if ca_file else httpx.create_ssl_context()

@@ -1,6 +1,8 @@
 """Signals, sent to real processes."""
 
 import asyncio
+import contextlib
+import json
 import resource
 import signal
 
@@ -9,7 +11,7 @@ import pytest
 
 from tests.harness.gateway import BODIES, CHAT, events, text_of
 from tests.harness.waiting import until
-from tests.harness.worker import TEXT, WORDS
+from tests.harness.worker import TEXT, WORDS, hold
 
 QUIET = {"continuation": "off"}
 
@@ -86,6 +88,37 @@ async def test_at_the_deadline_all_that_is_left_gets_an_error_and_no_client_can_
     assert (await uploading.read()).startswith(b"HTTP/1.1 503")
     assert await gateway.exited() == 0
     assert len(worker.calls) == 1
+
+
+async def test_neither_a_client_that_does_not_read_nor_a_silent_collector_holds_the_process(
+    start_worker, start_process, stack
+):
+    blocked = asyncio.Event()
+
+    async def flood(call):
+        await call.begin_answer()
+        with contextlib.suppress(TimeoutError):
+            while True:
+                await asyncio.wait_for(call.send(call.chunk("x" * 100_000)), 0.3)
+        blocked.set()
+        await hold(call)
+
+    worker, collector = await start_worker(flood), await start_worker(hold)
+    environ = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "600",
+        "no_proxy": "*",
+    }
+    gateway = await start_process(
+        environ=environ, workers=worker.url, drain_delay=0, drain_timeout=0, **QUIET
+    )
+    body = json.dumps(BODIES[CHAT] | {"stream": True}).encode()
+    head = b"POST %b HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n" % (CHAT.encode(), len(body))
+    await connect(gateway, stack, head + body)
+    await blocked.wait()
+    gateway.signal(signal.SIGTERM)
+    assert await gateway.exited() == 0
+    assert gateway.logged("cut short")[0]["requests"] == 1
 
 
 async def test_ctrl_c_skips_the_delay_and_a_second_one_the_wait(start_worker, start_process, gate):
