@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 Fields = dict[str, Raw]
 
+# Text with none of these is no more valid to the standard library, which builds it all to find that out.
+_LENIENCIES = (b"\xef\xbb\xbf", b"NaN", b"Infinity", b"\\ud", b"\\uD", b"\xed", b"\0")
+
 _decode_fields = msgspec.json.Decoder(Fields).decode
 _decode_any = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -35,11 +38,19 @@ def dumps(value: Any) -> bytes:
 
 
 def split_fields(data: bytes | Raw) -> Fields:
-    """An object's members, in order, each still in its original bytes. Raises ValueError."""
+    """An object's members, in order, each still in its original bytes.
+
+    Raises ValueError, or RecursionError for what is nested deeper than Python can follow.
+    """
     try:
         return _decode_fields(data)
+    except msgspec.ValidationError:
+        value = None
     except ValueError:
-        value = _lenient(bytes(data))
+        text = bytes(data)
+        if not any(mark in text for mark in _LENIENCIES):
+            raise
+        value = json.loads(text)
     if not isinstance(value, dict):
         raise ValueError("the top level is not an object")
     return {key: Raw(json.dumps(member, separators=(",", ":")).encode()) for key, member in value.items()}

@@ -10,6 +10,7 @@ from app.protocol.codec import Fields
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_ATTACHMENT = 1000
+MAX_PIECES = 100_000  # A piece costs some 400 bytes, however short it is.
 
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 _TOKEN_IDS = re.compile(rb"\[[\s\[]*\d")
@@ -45,6 +46,11 @@ def read_prompt(fields: Fields, names: tuple[str, ...]) -> Prompt:
             tokens += ids.count(b",") + 1
             if name == "prompt" and not _FLAT_TOKEN_IDS.match(view):
                 batch = max(1, ids.count(b"[") - 1)
+        elif len(view) > 2 * MAX_PIECES and (commas := bytes(view).count(b",")) > MAX_PIECES:
+            pieces.append(view[:-1])
+            tokens += _tokens(view)
+            if name == "prompt":
+                batch = commas + 1  # At most. The worker's `[DONE]` then says when the answer is whole.
         else:
             items = _items(raw)
             pieces += items

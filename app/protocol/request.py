@@ -24,7 +24,7 @@ class Request:
         self.endpoint = endpoint
         self.body = body
         self.fields = _parse(body)
-        model, stream = self.get("model"), self.get("stream")
+        model, stream = self._scalar("model"), self._scalar("stream")
         if not (model is None or isinstance(model, str)):
             raise InvalidRequest("`model` must be a string.", param="model")
         if not (stream is None or isinstance(stream, bool)):
@@ -42,6 +42,11 @@ class Request:
         except ValueError:
             raise InvalidRequest(f"`{field}` is not valid JSON text.", param=field) from None
 
+    def _scalar(self, field: str) -> Any:
+        """An array or an object stays undecoded: it could take twenty times its text in memory."""
+        raw = self.fields.get(field)
+        return raw if raw is not None and memoryview(raw)[0] in b"[{" else self.get(field)
+
     def rewritten(self, changes: Mapping[str, Any]) -> bytes:
         """The body with some members set. The others keep their order and their bytes."""
         return codec.dumps(self.fields | {name: Raw(codec.dumps(value)) for name, value in changes.items()})
@@ -56,7 +61,7 @@ class Request:
 
     def count(self, field: str) -> int | None:
         """A member that is a positive whole number. Anything else is for the engine to judge."""
-        value = self.get(field)
+        value = self._scalar(field)
         return int(value) if type(value) in (int, float) and 1 <= value < 2**31 else None
 
     @property

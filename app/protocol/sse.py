@@ -36,13 +36,13 @@ class Framer:
             searched = len(partial) - 1
             partial += chunk
             if partial.find(b"\n\n", searched) < 0:
-                self._check(len(partial))
+                self._check(len(partial) - partial.endswith(b"\n"))  # That may be half of its end.
                 return []
             chunk = bytes(partial)
             partial.clear()
         blocks = chunk.split(b"\n\n")
         if len(chunk) > self._limit:
-            self._check(max(map(len, blocks)))
+            self._check(max(len(block.removesuffix(b"\n")) for block in blocks))
         partial += blocks.pop()
         events = []
         for block in blocks:
