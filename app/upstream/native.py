@@ -43,8 +43,9 @@ class NativeConnection(asyncio.Protocol):
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
         lines += map(b": ".join, request.headers.raw)
         head, body = b"\r\n".join(lines) + b"\r\n\r\n", request.read()
-        if self._failure is None:
-            transport.writelines((head, body))
+        if self._failure is None and not transport.is_closing():  # uvloop raises on a closed one.
+            # From Python 3.12, asyncio can spin on an empty buffer at the end.
+            transport.writelines((head, body) if body else (head,))
         while not self._status:
             await self._more()
         return self._status, self._headers

@@ -55,10 +55,15 @@ class Pool(httpx.AsyncBaseTransport):
                 continue
             began = monotonic()
             try:
-                return await self._send(kept, request)
-            except (httpx.NetworkError, httpx.RemoteProtocolError):
+                response = await self._send(kept, request)
+            except httpx.NetworkError:
                 if kept.answered or monotonic() - began > STALE_WINDOW:
                     raise
+            else:
+                # Some proxies announce that they are closing an idle connection with a 408.
+                if response.status_code != 408 or monotonic() - began > STALE_WINDOW:
+                    return response
+                self.release(kept, keep=False)
             break
         return await self._send(self.new_connection(), request)
 

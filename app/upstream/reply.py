@@ -2,6 +2,7 @@
 
 import errno
 import zlib
+from collections.abc import AsyncIterator
 from typing import Self
 
 import httpx
@@ -16,6 +17,9 @@ from app.errors import (
 )
 
 _INFLATE_STEP = 256 * 1024
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_INFLATABLE = (b"gzip", b"x-gzip", b"deflate")
+_COMPRESSED = (*_INFLATABLE, b"br", b"zstd", b"compress")
 
 
 def translate(error: httpx.TransportError) -> GatewayError:
@@ -28,10 +32,7 @@ def translate(error: httpx.TransportError) -> GatewayError:
         return (ConnectRefused if refused else ConnectFailed)(
             "The worker could not be reached.", detail=detail
         )
-    # The stock transport has one type for both a cut connection and a reply that is not HTTP.
-    if isinstance(error, httpx.ProtocolError) and not any(
-        word in detail for word in ("closed", "disconnected")
-    ):
+    if isinstance(error, httpx.ProtocolError):
         return MalformedReply("The worker's reply is not valid HTTP.", detail=detail)
     return Disconnected("The worker closed the connection before its answer was complete.", detail=detail)
 
@@ -47,7 +48,7 @@ def _error_numbers(error: BaseException | None) -> set[int | None]:
 class Reply:
     """Use it in `async with`. Leaving never waits, so cancellation cannot leak the connection."""
 
-    __slots__ = ("_chunks", "_inflater", "_stream", "content_type", "status")
+    __slots__ = ("_chunks", "_stream", "content_type", "status")
 
     def __init__(self, response: httpx.Response) -> None:
         assert isinstance(response.stream, httpx.AsyncByteStream)
@@ -55,13 +56,12 @@ class Reply:
         self.content_type = b""
         self._stream = response.stream
         self._chunks = aiter(response.stream)
-        self._inflater: zlib._Decompress | None = None
         for name, value in response.headers.raw:
             name = name.lower()
             if name == b"content-type":
                 self.content_type = value.partition(b";")[0].strip().lower()
-            elif name == b"content-encoding" and value.strip().lower() in (b"gzip", b"x-gzip", b"deflate"):
-                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            elif name == b"content-encoding" and (encoding := value.strip().lower()) in _COMPRESSED:
+                self._chunks = _Inflated(self._chunks, encoding)
 
     async def __aenter__(self) -> Self:
         return self
@@ -72,8 +72,6 @@ class Reply:
     async def read(self) -> bytes:
         """The next bytes of the body, and none at its end."""
         try:
-            if self._inflater is not None:
-                return await self._inflate(self._inflater)
             while not (chunk := await anext(self._chunks)):
                 pass
             return chunk
@@ -91,11 +89,30 @@ class Reply:
             if size > limit:
                 raise MalformedReply(f"The worker's reply is larger than {limit} bytes.")
 
-    async def _inflate(self, inflater: "zlib._Decompress") -> bytes:
+
+class _Inflated:
+    """A body that was compressed though nobody asked, in steps of bounded size."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], encoding: bytes) -> None:
+        self._chunks = chunks
+        self._encoding = encoding
+        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._encoding not in _INFLATABLE:
+            name = self._encoding.decode()
+            raise MalformedReply(f"The worker's reply has the encoding `{name}`, which was not asked for.")
+        pending = self._inflater.unconsumed_tail
+        if self._inflater.eof:  # Some servers begin a new gzip member at each flush.
+            pending = self._inflater.unused_data
+            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         try:
-            inflated = inflater.decompress(inflater.unconsumed_tail, _INFLATE_STEP)
-            while not inflated:
-                inflated = inflater.decompress(await anext(self._chunks), _INFLATE_STEP)
+            inflated = self._inflater.decompress(pending, _INFLATE_STEP)
+            if inflated or self._inflater.eof:
+                return inflated
+            return self._inflater.decompress(await anext(self._chunks), _INFLATE_STEP)
         except zlib.error as error:
             raise MalformedReply("The worker's compressed reply is corrupt.", detail=str(error)) from error
-        return inflated

@@ -5,6 +5,7 @@ import contextlib
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
+from typing import Any
 
 import httpx
 
@@ -34,14 +35,19 @@ class StockConnection:
         self._closed = False
         self._stream: httpx.AsyncByteStream | None = None
         self._chunks: AsyncIterator[bytes] | None = None
+        self._socket: Any = None
 
     async def exchange(self, request: httpx.Request) -> tuple[int, Headers]:
         self.answered = self.reusable = False
-        request.extensions = {**request.extensions, "timeout": self._timeouts}
+        request.extensions = {**request.extensions, "timeout": self._timeouts, "trace": self._trace}
         try:
             response = await self._transport.handle_async_request(request)
         except ssl.SSLError as error:  # httpx lets these through untranslated.
             raise httpx.ReadError(str(error)) from error
+        except httpx.RemoteProtocolError as error:
+            told = _told_apart(error)
+            self.answered = isinstance(told, httpx.RemoteProtocolError)
+            raise told from error
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self.answered = True
         self._stream, self._chunks = response.stream, aiter(response.stream)
@@ -64,6 +70,8 @@ class StockConnection:
             raise
         except ssl.SSLError as error:
             raise httpx.ReadError(str(error)) from error
+        except httpx.RemoteProtocolError as error:
+            raise _told_apart(error) from error
 
     def close(self) -> None:
         self.reusable = False
@@ -73,9 +81,24 @@ class StockConnection:
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
 
+    async def _trace(self, event: str, facts: dict[str, Any]) -> None:
+        if event.endswith(".connect_tcp.complete"):
+            self._socket = facts["return_value"]
+
     async def _aclose(self) -> None:
         await self._transport.aclose()
+        if self._socket is not None:  # httpcore forgets one that is cancelled during its TLS handshake.
+            with contextlib.suppress(Exception):
+                await self._socket.aclose()
         if self._chunks is not None:  # Unwinds httpx's nested generators now, not at some collection.
             with contextlib.suppress(Exception):
                 async for _ in self._chunks:
                     pass
+
+
+def _told_apart(error: httpx.RemoteProtocolError) -> httpx.TransportError:
+    """httpx has one type for a cut connection and for a reply that is not HTTP, which it quotes."""
+    problem = str(error).partition(": ")[0]
+    if "closed" in problem or "disconnected" in problem:
+        return httpx.ReadError(problem)
+    return httpx.RemoteProtocolError(f"invalid HTTP: {problem}")
