@@ -15,7 +15,10 @@ EXCERPT_BYTES = 300
 _MESSAGE_LENGTH = 2000
 _NOT_THE_CLIENTS_FAULT = (401, 403, 407, 408, 421, 424)  # 424 is how TGI reports a failed generation.
 _QUOTE_BYTES = 12
-_SEARCHED_BYTES = 32 * 1024
+_SEARCHED_FINELY = 64 * 1024
+_SEARCHED_AT_EACH_END = 2**20
+# How a proxy says that nothing is behind it: a page, or the plain words of Envoy and Traefik.
+_FROM_A_PROXY = ("<", "no healthy upstream", "upstream connect error", "no available server")
 
 
 def classify(
@@ -31,8 +34,9 @@ def classify(
     fault = BadStatus(f"The worker {what}.", detail=detail)
     if any(phrase in said for phrase in dialect.fault_phrases):
         return fault
-    from_a_proxy = said.startswith("<")  # An HTML 503 means that nothing is behind it.
-    if meant == 429 or (meant == 503 and not from_a_proxy) or any(p in said for p in dialect.busy_phrases):
+    from_a_proxy = said.startswith(_FROM_A_PROXY)
+    says_busy = complaint.type == "overloaded_error" or any(p in said for p in dialect.busy_phrases)
+    if says_busy or meant in (429, 529) or (meant == 503 and not from_a_proxy):
         return WorkerBusy("The worker is busy.", detail=detail)
     if mid_answer:  # The request was good enough to start on.
         return fault
@@ -64,14 +68,33 @@ def _refusal(link: Link, status: int, complaint: Complaint) -> RefusedByWorker:
 
 def excerpt(link: Link, body: bytes, sent: bytes) -> str:
     """The start of a reply for the log, without the worker's key or what it quotes of the request."""
-    start = body[: EXCERPT_BYTES * 4]
-    for secret in link.secrets:
-        start = start.replace(secret.encode(), b"[redacted]")
-    start = start[:EXCERPT_BYTES]
-    if len(sent) > 2 * _SEARCHED_BYTES:
-        sent = sent[:_SEARCHED_BYTES] + sent[-_SEARCHED_BYTES:]
-    shown = bytearray(start)
-    for at in range(len(start) - _QUOTE_BYTES + 1):
-        if start[at : at + _QUOTE_BYTES] in sent:
-            shown[at : at + _QUOTE_BYTES] = b"*" * _QUOTE_BYTES
-    return shown.decode(errors="replace")
+    room = EXCERPT_BYTES * 4  # Escapes shrink when they are undone.
+    secrets = [secret.encode() for secret in link.secrets]
+    start = body[: room + max(map(len, secrets), default=0)]
+    for secret in secrets:
+        start = start.replace(secret, b"*" * len(secret))
+    start = _unescaped(start[:room])[: EXCERPT_BYTES + 2 * _QUOTE_BYTES]
+    return _without_quotes(start, sent)[:EXCERPT_BYTES].decode(errors="replace")
+
+
+def _without_quotes(text: bytes, sent: bytes) -> bytearray:
+    """Each search reads the whole request, so in a long one there are fewer, and each masks more."""
+    if len(sent) > 2 * _SEARCHED_AT_EACH_END:
+        sent = sent[:_SEARCHED_AT_EACH_END] + sent[-_SEARCHED_AT_EACH_END:]
+    step = 1 if len(sent) <= _SEARCHED_FINELY else _QUOTE_BYTES
+    sent, shown = _unescaped(sent), bytearray(text)
+    for at in range(0, len(text) - _QUOTE_BYTES + 1, step):
+        if text[at : at + _QUOTE_BYTES] in sent:
+            first, last = max(0, at - step + 1), min(len(text), at + _QUOTE_BYTES + step - 1)
+            shown[first:last] = b"*" * (last - first)
+    return shown
+
+
+def _unescaped(text: bytes) -> bytes:
+    """A client and an engine need not agree on which characters to write as `\\uXXXX`."""
+    if b"\\u" not in text:
+        return text
+    halves = (
+        text.decode(errors="replace").encode("raw_unicode_escape").decode("raw_unicode_escape", "replace")
+    )
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

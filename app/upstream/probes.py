@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from app.errors import WorkerFault
+from app.errors import Disconnected, MalformedReply, WorkerFault
 from app.upstream.link import Link, json_or_none
 from app.workers.dialects import DIALECTS, GENERIC, Dialect
 
@@ -38,7 +38,8 @@ async def look(link: Link, last: Sighting | None) -> Sighting:
         else:
             dialect, slots = DIALECTS[config.engine] if config.engine else await _recognise(link, owner), None
         if dialect.slots_source:  # Asked every time: a quick restart may have changed nothing else.
-            reported = await _member(link, *dialect.slots_source)
+            path, name = dialect.slots_source
+            reported = _member(*await link.probe(path), name)
             slots = reported if isinstance(reported, int) and reported > 0 else slots
         loaded = None
         if dialect.loaded_path:
@@ -47,7 +48,7 @@ async def look(link: Link, last: Sighting | None) -> Sighting:
             )
     async with asyncio.timeout(dialect.health_timeout):
         status, _ = await link.probe(dialect.health_path)
-    if status != 200 and not (dialect is GENERIC and status in (404, 405)):
+    if not 200 <= status < 300 and not (dialect is GENERIC and status in (404, 405)):
         raise _unwell(dialect.health_path, status)
     return Sighting(dialect, owner, models, slots, loaded)
 
@@ -81,13 +82,25 @@ async def _recognise(link: Link, owner: str | None) -> Dialect:
         if owner and dialect.owner == owner:
             return dialect
     for dialect in DIALECTS.values():
-        if dialect.signature and await _member(link, *dialect.signature) is not None:
+        if dialect.signature and await _bears(link, dialect, *dialect.signature):
             return dialect
     return GENERIC
 
 
-async def _member(link: Link, path: str, name: str) -> Any:
-    status, body = await link.probe(path)
+async def _bears(link: Link, dialect: Dialect, path: str, name: str) -> bool:
+    """An engine in trouble must not pass for a generic one, which has more slots and a laxer probe."""
+    try:
+        status, body = await link.probe(path)
+    except (Disconnected, MalformedReply):  # Some servers treat any unknown route so, or with a 500.
+        if dialect is link.worker.dialect:
+            raise
+        return False
+    if status == 429 or status >= (500 if dialect is link.worker.dialect else 502):
+        raise Unwell(f"GET {path} answered {status}; if it always does, set the worker's `engine`")
+    return _member(status, body, name) is not None
+
+
+def _member(status: int, body: bytes, name: str) -> Any:
     value = json_or_none(body)
     return value.get(name) if status == 200 and isinstance(value, dict) else None
 
