@@ -1,5 +1,6 @@
 """Opens a record for each request and settles it exactly once, however the request ends."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic
@@ -8,6 +9,8 @@ from typing import Protocol
 from app.accounting.ledger import Account
 from app.accounting.record import Record
 from app.errors import verdict
+
+log = logging.getLogger("tidegate")
 
 
 class Observer(Protocol):
@@ -34,7 +37,7 @@ class Books:
         record.started = True
         self.accounts[record.model].open(record)
         for observer in self.observers:
-            observer.started(record)
+            _tell(observer.started, record)
 
     def settle(self, record: Record, error: BaseException | None) -> None:
         if record.ended is not None:
@@ -45,7 +48,15 @@ class Books:
         record.error = None if error is None else verdict(error).detached()
         self.accounts[record.model].close(record, record.ended)
         for observer in self.observers:
-            observer.settled(record)
+            _tell(observer.settled, record)
+
+
+def _tell(observe: Callable[[Record], None], record: Record) -> None:
+    """One observer's bug must neither fail the request nor keep it out of the others' counts."""
+    try:
+        observe(record)
+    except Exception:
+        log.exception("a request could not be recorded", extra={"request_id": record.id})
 
 
 class Entry:

@@ -14,4 +14,5 @@ def request_id(headers: dict[bytes, bytes]) -> str:
 
 def presented_key(headers: dict[bytes, bytes]) -> bytes | None:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-    return key.strip() if scheme.lower() == b"bearer" else headers.get(b"x-api-key")
+    bearer = key.strip() if scheme.lower() == b"bearer" else None
+    return bearer or headers.get(b"x-api-key")

@@ -26,6 +26,7 @@ def model_routes(router: Router) -> APIRouter:
                 return {"id": name, "object": "model", "created": pool.created, "owned_by": "tidegate"}
         return None
 
+    @routes.get("/v1/models/", include_in_schema=False)
     @routes.get("/v1/models", summary="List the models")
     async def list_models(tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:
         names = dict.fromkeys([*router.fleet.pools, *router.fleet.settings.aliases])
