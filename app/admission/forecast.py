@@ -4,10 +4,13 @@ The drain rate is the slots in use divided by how long a request holds one (Litt
 count of completions per second, that is right straight after a quiet spell or a change of capacity.
 """
 
+from collections.abc import Hashable
+
 LONGEST_HINT = 60.0  # The Node SDK ignores a longer one.
 SHORTEST_HINT = 0.1
-HINT_HEADROOM = 1.5  # Those who come back share the slots with those who are new.
+HINT_HEADROOM = 2.0  # Those who come back share the slots with those who are new.
 SUSTAINED = 5.0  # A queue that has stood this long is not a burst.
+CALM = 10.0  # After this long without a refusal, whoever was going to come back has found room.
 _MEMORY = 32
 _OUTPUT_TOKENS_PER_PROMPT_TOKEN = 0.1
 
@@ -22,9 +25,11 @@ class Forecast:
         self.service_time = 0.0  # The recent mean, and 0 until an answer has been timed.
         self._effort = 1.0
         self._samples = 0
-        self._promised_until = 0.0
         self._standing_since = 0.0
         self._last_shed = float("-inf")
+        self._last_hint = float("-inf")
+        self._promised: dict[Hashable, float] = {}  # The last turn that each party was given.
+        self._next_sweep = float("-inf")
 
     def observe(self, held: float, effort: float) -> None:
         self._samples += 1
@@ -40,19 +45,29 @@ class Forecast:
         """The longest expected wait to accept: all of the timeout in a burst, little in lasting overload."""
         if queue_empty and now - self._last_shed > max(1.0, self.service_time):
             self._standing_since = now
-        if now - self._standing_since < max(SUSTAINED, 2 * self.service_time):
+        if not self._samples or now - self._standing_since < max(SUSTAINED, 2 * self.service_time):
             return timeout
         return min(timeout, max(target, self.service_time / 2))
 
     def shed(self, now: float) -> None:
         self._last_shed = now
 
-    def retry_hint(self, wait: float, spacing: float, now: float) -> float:
-        """Each refused request is given the next free turn, so that they do not all return at once."""
-        turn = max(self._promised_until, now + wait) + spacing * HINT_HEADROOM
-        self._promised_until = min(turn, now + LONGEST_HINT)
-        return max(SHORTEST_HINT, self._promised_until - now)
+    def retry_hint(self, party: Hashable, wait: float, spacing: float, now: float) -> float:
+        """Each refused request is given the next free turn, so that they do not all return at once.
+
+        The parties that hold turns split them evenly, so one's flood does not put off the others.
+        """
+        if now - self._last_hint > max(CALM, 2 * self.service_time):
+            self._promised.clear()
+        elif now >= self._next_sweep:
+            self._promised = {other: turn for other, turn in self._promised.items() if turn > now}
+            self._next_sweep = now + 1
+        self._last_hint = now
+        after = max(self._promised.setdefault(party, now), now + wait)
+        turn = min(after + spacing * HINT_HEADROOM * len(self._promised), now + LONGEST_HINT)
+        self._promised[party] = turn
+        return max(SHORTEST_HINT, turn - now)
 
     def idle(self) -> None:
         """With nothing running, earlier promises hold nobody back."""
-        self._promised_until = 0.0
+        self._promised.clear()

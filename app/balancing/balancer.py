@@ -7,10 +7,11 @@ soon as its workers have more than their share, of the requests in flight or of 
 
 import random
 from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
 
-from app.balancing.fingerprints import fingerprints
+from app.balancing.fingerprints import closer, fingerprints
 from app.balancing.memory import Memory, Trail
 from app.workers.fleet import Pool
 from app.workers.worker import Worker
@@ -29,13 +30,43 @@ class Bound(NamedTuple):
 CONVERSATION_IN_FLIGHT = Bound(1.5, 6)
 SHARED_IN_FLIGHT = Bound(1.25, 2)
 SHARED_RECENT = Bound(1.05, 3)
+SHARED_OVER_IDLEST = Bound(2, 3)
+NEW_SESSION_RECENT = Bound(1.05, 6)  # Looser: a session that is turned away may split between replicas.
 
 
-class Affinity(NamedTuple):
+@dataclass(slots=True)
+class Affinity:
     """What ties a request to earlier ones."""
 
     pieces: list[memoryview]
     session: bytes | None = None
+    home: Worker | None = None  # Where its conversation is. Looked up only if it has to wait.
+
+
+class _Recall(NamedTuple):
+    """What the memory knows of a request."""
+
+    names: list[int]
+    position: int
+    prefix: Trail | None
+    session_name: int | None
+    session: Trail | None
+
+    @property
+    def repeat(self) -> bool:
+        return self.position == len(self.names) - 1
+
+    @property
+    def home(self) -> Worker | None:
+        """The worker of its conversation, if it continues one."""
+        prefix, session = self.prefix, self.session
+        own = prefix.workers[0] if prefix and not prefix.shared else None
+        if self.session_name is None:
+            return None if self.repeat else own
+        if session is None:
+            return None
+        # One `prompt_cache_key` often covers many conversations, which by now may be on several workers.
+        return own if own in session.workers else session.workers[0]
 
 
 class _History:
@@ -66,8 +97,6 @@ class Balancer:
         self._histories: defaultdict[Pool, _History] = defaultdict(_History)
 
     def choose(self, policy: str, pool: Pool, free: list[Worker], affinity: Affinity | None) -> Worker:
-        if len(pool.workers) == 1:
-            return free[0]
         history = self._histories[pool]
         if policy == "round_robin":
             worker = min(free, key=lambda w: history.last_turn.get(w, 0))
@@ -78,54 +107,62 @@ class Balancer:
         history.note(worker, max(1, len(pool.serving)))
         return worker
 
+    def locate(self, policy: str, pool: Pool, affinity: Affinity | None) -> None:
+        """Tell the queue which worker a request would rather wait for."""
+        if policy == "prefix" and affinity is not None and len(pool.serving) > 1:
+            affinity.home = self._recall(pool, affinity).home
+
     def _least_loaded(self, workers: list[Worker], history: _History) -> Worker:
         turns = history.last_turn
         return min(self._sample(workers), key=lambda w: (w.outstanding / w.slots, turns.get(w, 0)))
 
+    def _recall(self, pool: Pool, affinity: Affinity) -> _Recall:
+        seed, pieces = crc32(pool.model.encode()), affinity.pieces
+        names = fingerprints(seed, pieces)
+        position, prefix = self.memory.longest(names)
+        grown_text = len(pieces) == 1 and 0 <= position < len(names) - 1
+        if grown_text and (
+            name := closer(seed, pieces[0], names[position], names[position + 1], self.memory)
+        ):
+            position, prefix = position + 1, self.memory.get(name)
+            names.insert(position, name)
+        if not affinity.session:
+            return _Recall(names, position, prefix, None, None)
+        name = -1 - crc32(affinity.session, seed)
+        return _Recall(names, position, prefix, name, self.memory.get(name))
+
     def _by_cache(self, pool: Pool, free: list[Worker], affinity: Affinity, history: _History) -> Worker:
-        seed = crc32(pool.model.encode())
-        session = affinity.session
-        names = [-1 - crc32(session, seed)] if session else fingerprints(seed, affinity.pieces)
-        position, trail = self.memory.longest(names)
-        worker = None
-        if trail is not None:
-            conversation = bool(session) or not trail.shared
-            repeat = position == len(names) - 1
-            worker = self._follow(trail, pool, free, history, conversation=conversation, repeat=repeat)
-        elif session:  # Every replica picks the same worker, and a change of fleet moves few sessions.
-            home = max(free, key=lambda w: _mix(w.seed ^ -names[0]))
-            worker = self._follow(Trail((home,), True), pool, free, history, conversation=False, repeat=False)
-        if worker is None:
-            worker = (
-                self._least_used(free, history) if trail or session else self._least_loaded(free, history)
-            )
-        self.memory.note(names, position, trail, worker)
+        recall = self._recall(pool, affinity)
+        worker = free[0] if len(free) == 1 else self._follow(recall, pool, free, history)
+        self.memory.note(recall.names, recall.position, recall.prefix, worker)
+        if recall.session_name is not None:
+            self.memory.note([recall.session_name], 0 if recall.session else -1, recall.session, worker)
         return worker
 
-    def _follow(
-        self,
-        trail: Trail,
-        pool: Pool,
-        free: list[Worker],
-        history: _History,
-        *,
-        conversation: bool,
-        repeat: bool,
-    ) -> Worker | None:
-        holders = [worker for worker in trail.workers if worker in free]
-        if not holders:
-            return None
+    def _follow(self, recall: _Recall, pool: Pool, free: list[Worker], history: _History) -> Worker:
+        trail = recall.session or recall.prefix
+        if trail is None and recall.session_name is None:
+            return self._least_loaded(free, history)
         peers = self._sample(pool.serving)
         slots = sum([worker.slots for worker in peers])
         in_flight = sum([len(worker.holders) for worker in peers]) / slots
-        if conversation and _within(CONVERSATION_IN_FLIGHT, len(holders[0].holders), in_flight, holders[0]):
-            return holders[0]
-        holders = [w for w in holders if _within(SHARED_IN_FLIGHT, len(w.holders), in_flight, w)]
-        if repeat:  # It starts nothing that will come back, so only the present load matters.
-            return self._least_loaded(holders, history) if holders else None
+        home = recall.home
+        if home in free and home and _within(CONVERSATION_IN_FLIGHT, len(home.holders), in_flight, home):
+            return home
+        holders, bound = trail.workers if trail else (), SHARED_RECENT
+        if recall.session is None and (name := recall.session_name) is not None:
+            # Every replica picks the same worker, and a change of fleet moves few sessions.
+            holders, bound = (max(free, key=lambda w: _mix(w.seed ^ -name)),), NEW_SESSION_RECENT
+        offered = set(free) if len(free) > SAMPLE else free
+        fit = [w for w in holders if w in offered and _within(SHARED_IN_FLIGHT, len(w.holders), in_flight, w)]
+        if recall.repeat and recall.session_name is None:  # Likely a retry, or one prompt sent over and over.
+            return self._least_loaded(fit or free, history)
         recent = sum([history.counts[worker] for worker in peers]) / slots
-        holders = [w for w in holders if _within(SHARED_RECENT, history.counts[w], recent, w)]
-        return self._least_used(holders, history) if holders else None
+        counts, spare = history.counts, self._least_used(free, history)
+        fit = [w for w in fit if _within(bound, counts[w], recent, w)]
+        if bound is SHARED_RECENT:  # In a large fleet the mean hides a worker that has had nothing.
+            fit = [w for w in fit if _within(SHARED_OVER_IDLEST, counts[w], counts[spare] / spare.slots, w)]
+        return self._least_used(fit, history) if fit else spare
 
     def _least_used(self, workers: list[Worker], history: _History) -> Worker:
         """For the start of a conversation, whose later turns will weigh more than this one."""

@@ -2,28 +2,33 @@
 
 A prefix ends where a message does, and at round offsets inside the long messages that matter most.
 Their number, and the bytes read for them, are bounded however long the prompt is.
+A name is the prefix's length and, in its low 32 bits, a checksum.
 """
 
+from collections.abc import Container
 from zlib import crc32
 
-MAX_PIECES = 64  # A conversation is known by its first messages.
+FIRST_PIECES, LAST_PIECES = 32, 16  # A long conversation is known by its first and its latest messages.
 EXACT_BYTES = 64 * 1024  # Past these, a prefix is known by its length and its last bytes.
 WINDOW = 512
-FINEST = 64
+SHORTEST = 64
+FINEST_IN_TEXT = 16  # A lone text has no message ends to tell its conversations apart.
+
+_CHECKSUM = 0xFFFFFFFF
+_BY_POSITION = 1 << 30  # In place of a length, which would take every message to add up.
 
 
 def fingerprints(seed: int, pieces: list[memoryview]) -> list[int]:
     """From the shortest prefix to the longest."""
     names: list[int] = []
-    pieces = pieces[:MAX_PIECES]
     last = len(pieces) - 1
     chain, before = seed, 0
-    for position, piece in enumerate(pieces):
+    for position, piece in enumerate(pieces[:FIRST_PIECES]):
         size = len(piece)
-        marks = _marks(size) if size > FINEST and (position < 2 or position == last) else (size,)
+        marked = size > SHORTEST and (position < 2 or position == last)
         exact = min(size, max(0, EXACT_BYTES - before))
         read, name = 0, chain
-        for mark in marks:
+        for mark in _marks(size, SHORTEST if last else FINEST_IN_TEXT) if marked else (size,):
             if read < exact:
                 upto = mark if mark < exact else exact
                 name = chain = crc32(piece[read:upto], chain)
@@ -32,19 +37,42 @@ def fingerprints(seed: int, pieces: list[memoryview]) -> list[int]:
                 name = crc32(piece[max(0, mark - WINDOW) : mark], chain)
             names.append((before + mark) << 32 | name)
         chain, before = name, before + size
+    for position in range(max(FIRST_PIECES, len(pieces) - LAST_PIECES), len(pieces)):
+        name = crc32(pieces[position][-WINDOW:], crc32(pieces[position - 1][-WINDOW:], chain))
+        names.append((_BY_POSITION + position) << 32 | name)
     return names
 
 
-def _marks(size: int) -> list[int]:
+def closer(seed: int, text: memoryview, shorter: int, longer: int, known: Container[int]) -> int | None:
+    """The longest known prefix of a lone text that lies between two of its names.
+
+    A text that has grown has no mark near its old end, but the old text left one at each power of two
+    on the way there, so halving the step finds it.
+    """
+    offset, end, found = shorter >> 32, longer >> 32, None
+    checksum = shorter & _CHECKSUM
+    head = crc32(text[:EXACT_BYTES], seed) if end > EXACT_BYTES else 0
+    step = 1 << (end - offset - 1).bit_length()
+    while (step := step // 2) >= FINEST_IN_TEXT:
+        mark = offset + step
+        if mark > EXACT_BYTES:
+            probe = crc32(text[mark - WINDOW : mark], head)
+        else:
+            probe = crc32(text[offset:mark], checksum)
+        if mark < end and (name := mark << 32 | probe) in known:
+            offset, checksum, found = mark, probe, name
+    return found
+
+
+def _marks(size: int, step: int) -> list[int]:
     """The last three multiples of each power of two, and the end.
 
-    A text that has grown by some amount shares a mark with its shorter self at about that distance
-    from the old end, so the marks are dense near the end and only logarithmic in number.
+    Two texts that end differently share a mark near where they part, so the marks are dense near the end
+    and only logarithmic in number.
     """
     marks = {size}
-    step = FINEST
     while step < size:
         top = size - size % step
         marks.update((top, top - step, top - 2 * step))
         step *= 2
-    return sorted([mark for mark in marks if mark > 0])
+    return sorted([mark for mark in marks if mark >= SHORTEST])

@@ -10,7 +10,7 @@ MAX_HOLDERS = 32
 
 class Trail(NamedTuple):
     workers: tuple[Worker, ...]  # The latest first.
-    shared: bool  # More than one later request has grown from here: it is not one conversation's.
+    shared: bool  # A request has already grown from here, so another that does is another conversation.
 
 
 class Memory:
@@ -21,6 +21,12 @@ class Memory:
 
     def __len__(self) -> int:
         return len(self._young) + len(self._old)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._young or name in self._old
+
+    def get(self, name: int) -> Trail | None:
+        return self._young.get(name) or self._old.get(name)
 
     def longest(self, names: list[int]) -> tuple[int, Trail | None]:
         """The position of the longest prefix that is known, or -1, and its trail."""
@@ -35,7 +41,11 @@ class Memory:
         """`position` and `trail` are what `longest` found for these names."""
         if len(self._young) >= self._size:
             self._old, self._young = self._young, {}
+        fresh = names[position + 1 :]
         if trail is not None:
-            others = [other for other in trail.workers[: MAX_HOLDERS - 1] if other is not worker]
-            self._young[names[position]] = Trail((worker, *others), shared=True)
-        self._young.update(dict.fromkeys(names[position + 1 :], Trail((worker,), shared=False)))
+            workers = trail.workers
+            if workers[0] is not worker:
+                workers = (worker, *[other for other in workers if other is not worker][: MAX_HOLDERS - 1])
+            self._young[names[position]] = Trail(workers, shared=trail.shared or bool(fresh))
+        if fresh:
+            self._young.update(dict.fromkeys(fresh, Trail((worker,), shared=False)))

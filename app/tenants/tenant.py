@@ -1,5 +1,6 @@
 """One tenant, and the limits that are its own rather than the fleet's."""
 
+from collections.abc import Callable
 from time import monotonic
 
 from app.accounting.record import Record
@@ -11,8 +12,10 @@ PRIORITIES = ("high", "normal", "low")  # A priority is its position here: the l
 
 
 class Tenant:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, clock: Callable[[], float] = monotonic) -> None:
         self.name = name
+        self.clock = clock
+        self.duration = 0.0  # The recent mean of its requests that reached a worker.
         self.active = 0
         self.requests: Bucket | None = None
         self.tokens: Bucket | None = None
@@ -24,8 +27,8 @@ class Tenant:
         self.weight = config.weight if config else 1.0
         self.priority = PRIORITIES.index(config.priority if config else "normal")
         self.max_concurrency = config.max_concurrency if config else None
-        self.requests = _resized(self.requests, config.requests_per_minute if config else None)
-        self.tokens = _resized(self.tokens, config.tokens_per_minute if config else None)
+        self.requests = self._resized(self.requests, config.requests_per_minute if config else None)
+        self.tokens = self._resized(self.tokens, config.tokens_per_minute if config else None)
 
     def may_use(self, *names: str | None) -> bool:
         return self.models is None or not self.models.isdisjoint(names)
@@ -37,16 +40,26 @@ class Tenant:
 
     def allowance(self, record: Record, now: float) -> "Allowance":
         """Raises RateLimited."""
+        now = max(now, self.clock())  # Its upload may have taken a while.
         if self.max_concurrency is not None and self.active >= self.max_concurrency:
-            raise RateLimited(f"You are at your limit of {self.max_concurrency} concurrent requests.")
+            message = f"You are at your limit of {self.max_concurrency} concurrent requests."
+            raise RateLimited(message, retry_after=max(1.0, self.duration / 2))
         for bucket, amount, unit in (
             (self.requests, 1, "requests"),
             (self.tokens, record.workload, "tokens"),
         ):
-            if bucket and (wait := bucket.wait_for(amount, now)):
+            if bucket and bucket.wait_for(amount, now):
                 message = f"You are over your limit of {bucket.per_minute} {unit} per minute."
-                raise RateLimited(message, retry_after=wait)
+                raise RateLimited(message, retry_after=bucket.turn_for(amount, now))
         return Allowance(self, record, now)
+
+    def _resized(self, bucket: Bucket | None, per_minute: int | None) -> Bucket | None:
+        if per_minute is None:
+            return None
+        bucket = bucket or Bucket(per_minute, self.clock())
+        bucket.level(self.clock())  # The time so far refills at the old rate.
+        bucket.per_minute = per_minute
+        return bucket
 
 
 class Allowance:
@@ -66,17 +79,12 @@ class Allowance:
             self._tokens.spend(self._record.workload, self._now)
 
     def __exit__(self, *_: object) -> None:
-        record = self._record
-        self._tenant.active -= 1
-        if self._requests and not record.attempts:  # Our "no" is not the tenant's spending.
-            self._requests.spend(-1, monotonic())
+        record, tenant = self._record, self._tenant
+        now = tenant.clock()
+        tenant.active -= 1
+        if record.attempts:
+            tenant.duration += (now - self._now - tenant.duration) * (0.1 if tenant.duration else 1)
+        elif self._requests:  # Our "no" is not the tenant's spending.
+            self._requests.spend(-1, now)
         if self._tokens:
-            self._tokens.spend(record.input_tokens + record.output_tokens - record.workload, monotonic())
-
-
-def _resized(bucket: Bucket | None, per_minute: int | None) -> Bucket | None:
-    if per_minute is None:
-        return None
-    bucket = bucket or Bucket(per_minute, monotonic())
-    bucket.per_minute = per_minute
-    return bucket
+            self._tokens.spend(record.input_tokens + record.output_tokens - record.workload, now)
