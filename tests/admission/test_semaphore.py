@@ -1,0 +1,171 @@
+"""Whatever happens, in whatever order, every slot is held by exactly one live claim or is free."""
+
+import asyncio
+import contextlib
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from app.admission.claim import Move
+from app.errors import NoWorkerAvailable, ResourceExhausted
+from app.tenants.tenant import PRIORITIES
+from tests.harness.virtual import Site, affinity
+
+MODELS = ("a", "b")
+picks = st.integers(0, 50)
+has_claims = precondition(lambda self: self.live)
+
+
+def pick(items, index):
+    return items[index % len(items)]
+
+
+class Semaphore(RuleBasedStateMachine):
+    @initialize(cap=st.sampled_from([None, 2]), queue=st.sampled_from([4, 1, 0]))
+    def start(self, cap, queue):
+        self.site = Site(1, 1, MODELS, max_concurrency=cap, queue_size=queue)
+        self.site.add_workers(1, 2, MODELS[:1])
+        self.admission, self.cap, self.live = self.site.admission, cap or 1000, []
+        self.held = {}
+
+    @rule(
+        tenants=st.lists(st.sampled_from("xyz"), min_size=1, max_size=4),
+        model=st.sampled_from(MODELS),
+        priority=st.sampled_from(PRIORITIES),
+        output=st.integers(1, 500),
+    )
+    def acquire(self, tenants, model, priority, output):
+        for tenant in tenants:
+            ties = affinity("Hello", session=str(output % 3))
+            with contextlib.suppress(ResourceExhausted, NoWorkerAvailable):
+                claim = self.site.claim(tenant, model=model, priority=priority, output=output, affinity=ties)
+                self.live.append(claim)
+
+    @rule(index=picks)
+    def probe(self, index):
+        worker = pick(self.site.workers, index)
+        self.live.append(self.admission.claim_for_probe(self.site.fleet.pools[worker.models[0]], worker, 5))
+
+    @has_claims
+    @rule(index=picks, served=st.booleans())
+    def release_or_cancel(self, index, served):
+        claim = self.live.pop(index % len(self.live))
+        self.admission.release(claim, served=served and claim.worker is not None)
+
+    @has_claims
+    @rule(index=picks, seconds=st.sampled_from([0.1, 40]))
+    def time_out(self, index, seconds):
+        self.site.now += seconds
+        self.admission.expire(pick(self.live, index))
+
+    @has_claims
+    @rule(index=picks, needs_room=st.booleans())
+    def move(self, index, needs_room):
+        claim = pick(self.live, index)
+        if (left := claim.worker) and claim.demand:
+            claim.move(Move(lambda worker: worker is not left, 5, needs_room))
+
+    @rule(index=picks, change=st.sampled_from(["flip", "busy", "remove", "add", "tick"]))
+    def change_the_fleet(self, index, change):
+        worker = pick(self.site.workers, index)
+        if change == "flip":
+            worker.up = not worker.up
+        elif change == "busy":
+            worker.backoff_until = self.site.now + 1
+        elif change == "remove" and len(self.site.workers) > 1:
+            self.site.remove(worker)
+        elif change == "add":
+            self.site.add_workers(1, 1, (pick(MODELS, index),))
+        self.site.now += 0.6
+        self.site.fleet.refresh()
+
+    @invariant()
+    def every_holder_is_a_live_claim(self):
+        holding = {claim for claim in self.live if claim.worker}
+        assert self.admission.holders == holding
+        assert len(holding) <= self.cap
+        for worker in self.site.fleet.workers.values():
+            assert worker.holders == {claim for claim in holding if claim.worker is worker}
+            assert worker.outstanding == sum(claim.workload for claim in worker.holders)
+            assert worker.background == sum(claim.demand is None for claim in worker.holders)
+            assert len(worker.holders) <= worker.slots
+        for claim in holding:
+            assert claim.refusal is None
+            assert claim.pool.model in claim.worker.models
+            assert self.held.get(claim) is claim.worker or claim.worker.limit
+        self.held = {claim: claim.worker for claim in holding}
+
+    @invariant()
+    def nobody_waits_unlisted_or_beside_a_slot_that_it_could_use(self):
+        for model in MODELS:
+            room = self.site.room(model)
+            waiting = {c for c in self.live if c.pool is room.pool and not c.worker and not c.refusal}
+            assert {*room.movers, *room.queue} == waiting
+            assert len(room.movers) + len(room.queue) == len(waiting)
+            assert len(self.admission.holders) == self.cap or room.next_in_line() is None
+            assert room.expected_wait(None, self.site.now) >= 0
+
+    def teardown(self):
+        if not hasattr(self, "site"):
+            return
+        while self.live:
+            self.admission.release(self.live.pop(), served=False)
+        self.site.now += 10
+        for worker in self.site.add_workers(1, 1, MODELS[:1]) + self.site.workers:
+            worker.up = True
+        self.site.fleet.refresh()
+        slots = min(self.cap, self.site.room("a").pool.slots)
+        assert all(self.site.claim(model="a").worker for _ in range(slots))
+
+
+TestAnyOrderLeavesTheSemaphoreWhole = Semaphore.TestCase
+TestAnyOrderLeavesTheSemaphoreWhole.settings = settings(
+    max_examples=60, stateful_step_count=40, derandomize=True, database=None, deadline=None
+)
+
+
+async def use(claim):
+    with claim:
+        return await claim.granted()
+
+
+async def test_a_waiter_cancelled_after_its_grant_passes_the_slot_on():
+    site = Site()
+    holder, first, second = site.claim(), site.claim(), site.claim()
+    tasks = [asyncio.create_task(use(claim)) for claim in (first, second)]
+    await asyncio.sleep(0)
+    site.finish(holder)
+    assert first.worker is not None
+    tasks[0].cancel()
+    assert await tasks[1] is site.workers[0]
+    assert tasks[0].cancelled()
+    assert not site.admission.holders
+
+
+async def test_a_waiter_is_refused_when_its_time_is_up():
+    site = Site(queue_timeout=0.01)
+    site.claim()
+    with pytest.raises(ResourceExhausted, match="No slot became free"):
+        await use(site.claim())
+    assert site.room().depth == 0
+
+
+def test_releasing_twice_raises():
+    site = Site()
+    site.finish(claim := site.claim())
+    with pytest.raises(RuntimeError):
+        site.finish(claim)
+
+
+def test_a_request_that_moves_goes_ahead_of_the_queue():
+    site = Site(2)
+    mover, other, waiter = site.claim(), site.claim(), site.claim(priority="high")
+    failed = mover.worker
+    failed.up = False
+    site.fleet.refresh()
+    mover.move(Move(lambda worker: worker is not failed, 5))
+    site.finish(other)
+    assert mover.worker is not None
+    assert waiter.worker is None
