@@ -17,6 +17,7 @@ class Tenant:
         self.clock = clock
         self.duration = 0.0  # The recent mean of its requests that reached a worker.
         self.active = 0
+        self.active_elsewhere = 0  # At other replicas, as last heard.
         self.requests: Bucket | None = None
         self.tokens: Bucket | None = None
         self.configure(None)
@@ -41,7 +42,7 @@ class Tenant:
     def allowance(self, record: Record, now: float) -> "Allowance":
         """Raises RateLimited."""
         now = max(now, self.clock())  # Its upload may have taken a while.
-        if self.max_concurrency is not None and self.active >= self.max_concurrency:
+        if self.max_concurrency is not None and self.active + self.active_elsewhere >= self.max_concurrency:
             message = f"You are at your limit of {self.max_concurrency} concurrent requests."
             raise RateLimited(message, retry_after=max(1.0, self.duration / 2))
         for bucket, amount, unit in (

@@ -92,6 +92,12 @@ def test_at_the_concurrency_cap_the_hint_follows_how_long_the_tenants_requests_t
     caller.call()
 
 
+def test_requests_at_other_replicas_count_towards_the_cap():
+    caller = Caller(max_concurrency=2)
+    caller.tenant.active_elsewhere = 2
+    assert "2 concurrent requests" in caller.refusal().message
+
+
 def test_a_reload_neither_forgives_spending_nor_refills_at_the_new_rate():
     caller = Caller(tokens_per_minute=60)
     caller.call(60)
