@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.cli.load.summary import Summary
 
-GROWTH = 1.10  # A doubling that gains less than this has stopped growing.
+GROWTH = 0.10  # A doubling that gains less than this has stopped growing.
 NEAR_PEAK = 0.95
 REFINEMENTS = 3
 
@@ -60,17 +60,18 @@ class Search:
         good = await self._step(1)
         if good.broken:
             return Limit(None, f"{good.broken} at a concurrency of 1")
-        reason = f"the search reached its ceiling of {self._ceiling}, so the limit may be higher"
         while good.concurrency < self._ceiling:
             step = await self._step(min(2 * good.concurrency, self._ceiling))
             if step.broken:
                 _, high = await self._narrow(good, step, lambda tried: bool(tried.broken))
                 reason = f"{high.broken} at {high.concurrency}"
                 break
-            if step.concurrency == 2 * good.concurrency and step.throughput < GROWTH * good.throughput:
+            if step.throughput < good.throughput * (1 + GROWTH * (step.concurrency / good.concurrency - 1)):
                 reason = f"throughput stopped growing between {good.concurrency} and {step.concurrency}"
                 break
             good = step
+        else:
+            return Limit(self._ceiling, "the search reached its ceiling, so the limit may be higher")
         return Limit(await self._least_near_peak(), reason)
 
     async def _least_near_peak(self) -> int:

@@ -1,0 +1,105 @@
+"""`tidegate check` against real engines. What it says is compared with what the OpenAI SDK gets."""
+
+import json
+import os
+import subprocess
+import sys
+
+import openai
+import pytest
+
+from tests.real_engine.processes import EMBED_GGUF, OPEN_TEMPLATE, LlamaServer, Ollama, Tidegate, free_port
+
+WORKS, LACKS, UNTRIED = "works", "not_offered", "not_tried"
+CHAT_SERVER = {
+    **dict.fromkeys(("completion", "chat", "stream", "continue-chat", "continue-completion"), WORKS),
+    "tool-call": LACKS,
+    "tool-result": UNTRIED,
+    "embeddings": LACKS,
+}
+EMBEDDING_SERVER = dict.fromkeys(CHAT_SERVER, UNTRIED) | {
+    "completion": LACKS,
+    "chat": LACKS,
+    "embeddings": WORKS,
+}
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(*arguments, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TIDEGATE_")}
+        command = [sys.executable, "-m", "app", "check", "--json", "--timeout", "300", *arguments]
+        ended = subprocess.run(
+            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True
+        )
+        print(ended.stdout, ended.stderr)
+        return ended.returncode, json.loads(ended.stdout)["servers"]
+
+    return run
+
+
+def verdicts(server, model):
+    return {finding["check"]: finding["verdict"] for finding in server["models"][model]}
+
+
+def test_a_llama_chat_server(check, llama):
+    status, (server,) = check(llama.url)
+    assert (status, server["engine"], server["slots"]) == (0, "llamacpp", 2)
+    assert verdicts(server, llama.model) == CHAT_SERVER
+    with pytest.raises(openai.APIStatusError, match="does not support embeddings"):
+        llama.sdk().embeddings.create(model=llama.model, input="tide")
+
+
+def test_a_llama_embedding_server(check, llama_embedder):
+    status, (server,) = check(llama_embedder.url)
+    assert (status, verdicts(server, llama_embedder.model)) == (0, EMBEDDING_SERVER)
+    vector = (
+        llama_embedder.sdk().embeddings.create(model=llama_embedder.model, input="tide").data[0].embedding
+    )
+    assert f"{len(vector)} dimensions" in json.dumps(server)
+    assert check(llama_embedder.url, "--require", "chat")[0] == 1
+
+
+def test_a_gateway_offers_what_its_workers_do(check, run, llama, llama_embedder):
+    status, (server,) = check(run(Tidegate(llama, llama_embedder)).url)
+    assert (status, server["engine"]) == (0, "tidegate")
+    assert verdicts(server, llama.model) == CHAT_SERVER
+    assert verdicts(server, llama_embedder.model) == EMBEDDING_SERVER
+
+
+def test_ollama_continues_only_with_a_template_that_leaves_the_turn_open(check, run):
+    ollama = run(Ollama())
+    status, (server,) = check(ollama.url)
+    assert (status, server["engine"], server["findings"][0]["detail"]) == (1, "ollama", "it lists no model")
+
+    closed, left_open = ollama.create("closed"), ollama.create("open", OPEN_TEMPLATE)
+    embedder = ollama.create("embedder", gguf=EMBED_GGUF)
+    status, (server,) = check(ollama.url, "--model", "closed", "--model", "open", "--model", "embedder")
+    chats = CHAT_SERVER | {"embeddings": WORKS, "continue-completion": LACKS}
+    assert (status, server["slots"]) == (0, 1)
+    assert verdicts(server, closed) == chats | {"continue-chat": LACKS}
+    assert verdicts(server, left_open) == chats
+    assert verdicts(server, embedder) == EMBEDDING_SERVER
+    assert ollama.sdk().embeddings.create(model=closed, input="tide").data[0].embedding
+
+    for model in ollama.loaded():
+        ollama.unload(model)
+    ollama.sdk().embeddings.create(model=embedder, input="tide")
+    _, (server,) = check(ollama.url)
+    assert (list(server["models"]), ollama.loaded()) == ([embedder], {embedder})
+    assert sorted(server["models_not_tried"]) == [closed, left_open]
+
+
+def test_a_wrong_key_is_named_although_the_model_list_needs_none(check, run):
+    locked = run(LlamaServer("--api-key", "the-right-key"))
+    status, (server,) = check(locked.url, TIDEGATE_CLIENT_KEY="a-wrong-key")
+    (broken,) = [finding for finding in server["models"][locked.model] if finding["verdict"] != UNTRIED]
+    assert (status, broken["verdict"], broken["detail"][:3]) == (1, "broken", "401")
+    assert "key" in broken["fix"]
+    assert check(locked.url, TIDEGATE_CLIENT_KEY="the-right-key")[0] == 0
+
+
+def test_a_dead_port_fails_the_fleet_and_hides_nothing_of_the_rest(check, llama_embedder):
+    status, (dead, alive) = check(TIDEGATE_WORKERS=f"127.0.0.1:{free_port()},{llama_embedder.url}")
+    assert (status, dead["ok"], alive["ok"]) == (1, False, True)
+    assert [(row["verdict"], row["detail"]) for row in dead["findings"]] == [("broken", "connection refused")]
