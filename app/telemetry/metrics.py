@@ -14,6 +14,7 @@ from app.workers.fleet import Fleet
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _SECONDS_PER_TOKEN = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.04, 0.06, 0.1, 0.25, 0.5, 1, 2.5)
+GONE_WORKERS_KEPT = 64  # So that a departed worker's last errors are still scraped.
 _ALERTED_ERRORS = ("overload", "unavailable", "upstream", "response_timeout", "internal")
 
 
@@ -41,7 +42,9 @@ class Metrics:
         )
         self._input = counter("input_tokens", "Prompt tokens.", "model")
         self._output = counter("output_tokens", "Generated tokens.", "model")
-        self._faults = counter("upstream_errors", "Failed attempts at a worker.", "worker", "kind")
+        name, labels = f"{prefix}_upstream_errors", ("worker", "kind")
+        self._faults = Counter(name, "Failed attempts at a worker.", labels, registry=registry)
+        self._workers: dict[str, None] = {}  # Those that have series, the longest gone first.
         self._tenant_requests = counter("tenant_requests", "A tenant's ended requests.", "tenant", "outcome")
         self._tenant_tokens = counter("tenant_tokens", "A tenant's tokens.", "tenant", "direction")
         self._tenant_rejections = counter("tenant_rejections", "A tenant's refusals.", "tenant", "error_type")
@@ -77,9 +80,7 @@ class Metrics:
                     self._not_continued(model, reason)
                 self._input(model)
                 self._output(model)
-        for worker in self._fleet.workers.values():
-            for fault in FAULT_KINDS:
-                self._faults(worker.name, fault)
+        self._note_workers()
         for tenant in self._tenants.tenants:
             for error_type in ("overload", "rate_limited"):
                 self._tenant_rejections(tenant, error_type)
@@ -99,7 +100,9 @@ class Metrics:
             if attempt.moved:
                 self._migrations(model, attempt.moved).inc()
             if isinstance(attempt.error, WorkerFault):
-                self._faults(attempt.worker, attempt.error.kind).inc()
+                if attempt.worker not in self._workers:
+                    self._note_workers(attempt.worker)
+                self._faults.labels(attempt.worker, attempt.error.kind).inc()
         if record.not_continued:
             self._not_continued(model, record.not_continued).inc()
         self._time(record)
@@ -112,6 +115,18 @@ class Metrics:
                 self._output(model).inc(record.output_tokens)
                 self._tenant_tokens(tenant, "input").inc(record.input_tokens)
                 self._tenant_tokens(tenant, "output").inc(record.output_tokens)
+
+    def _note_workers(self, *also: str) -> None:
+        """Series must not pile up as pods come and go."""
+        present = dict.fromkeys([*also, *(worker.name for worker in self._fleet.workers.values())])
+        for name in present.keys() - self._workers.keys():
+            for fault in FAULT_KINDS:
+                self._faults.labels(name, fault)
+        gone = [name for name in self._workers if name not in present]
+        for name in gone[:-GONE_WORKERS_KEPT]:
+            for fault in FAULT_KINDS:
+                self._faults.remove(name, fault)
+        self._workers = dict.fromkeys(gone[-GONE_WORKERS_KEPT:]) | present
 
     def _time(self, record: Record) -> None:
         self._duration(record.model).observe(record.duration)
