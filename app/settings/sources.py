@@ -159,7 +159,7 @@ def _variable_source(variables: list[tuple[str, str, str]]) -> Source:
     for written, value, place in variables:
         whole = canonical(written.upper())
         name = whole.removeprefix(PREFIX.lower())
-        if name == whole or _SERVICE_LINK.fullmatch(name):
+        if name in (whole, "client_key") or _SERVICE_LINK.fullmatch(name):
             continue
         if name.endswith("port") and re.match("(tcp|udp|sctp)://", value):
             continue
