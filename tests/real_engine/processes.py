@@ -34,11 +34,11 @@ def missing():
     return [path for path in (LLAMA_SERVER, OLLAMA, CHAT_GGUF, EMBED_GGUF) if not path.exists()]
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, every=0.05):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 

@@ -1,0 +1,39 @@
+import signal
+
+import pytest
+
+from tests.real_engine.answers import ENDPOINTS, Transcript, ask, streamed
+from tests.real_engine.processes import PATIENCE, LlamaServer, Tidegate
+
+TOKENS, CUT = 64, 8
+# The limit decides the length, so usage must equal an unbroken run's even where rounding changes a word.
+TO_THE_LIMIT = {"max_tokens": TOKENS, "extra_body": {"ignore_eos": True, "cache_prompt": False}}
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_an_answer_survives_its_worker(run, endpoint, death):
+    # The stall timeout is out of reach: a worker that SIGTERM silences has to be noticed without it.
+    gateway = run(Tidegate(run(LlamaServer()), run(LlamaServer()), stall_timeout=10 * PATIENCE))
+    assert set(gateway.verdicts(4).values()) == {True}
+    sdk = gateway.sdk()
+    unbroken = streamed(sdk, endpoint, **TO_THE_LIMIT)
+    gateway.settled()
+
+    answer = Transcript().read(
+        ask(sdk, endpoint, stream=True, **TO_THE_LIMIT),
+        after=CUT,
+        then=lambda: gateway.serving().process.send_signal(death),
+    )
+
+    books = gateway.settled()
+    assert books("model_migration_total", migration_type="ongoing_request") == 1
+    assert books("requests_total", status="success") == books("requests_total") == 2
+    assert books("output_tokens_total") == 2 * TOKENS
+    assert answer.usage == unbroken.usage
+    assert len(answer.pieces) == answer.usage[1] == TOKENS
+    assert answer.pieces[:CUT] == unbroken.pieces[:CUT]
+    assert (len(answer.ids), answer.roles, answer.finish_reasons) == (1, unbroken.roles, ["length"])
+    assert answer.text.count("".join(answer.pieces[:CUT])) <= unbroken.text.count(
+        "".join(answer.pieces[:CUT])
+    )
