@@ -70,7 +70,9 @@ def handle_errors(app: FastAPI) -> None:
         elif isinstance(raised, RequestValidationError):
             first = raised.errors()[0]
             param = ".".join(map(str, first["loc"][1:])) or None
-            error = InvalidRequest(f"{param or 'The request'}: {first['msg']}.", param=param)
+            problem = first["msg"].removeprefix("Value error, ")
+            stop = "" if problem.endswith("?") else "."
+            error = InvalidRequest(f"{param or 'The request'}: {problem}{stop}", param=param)
         headers |= {name.decode(): value.decode() for name, value in error_headers(error)}
         return Response(error_body(error), error.status, headers, "application/json")
 

@@ -135,9 +135,17 @@ class Exchange:
 
     async def fail(self, error: GatewayError) -> None:
         """Tell the client, if it is there to be told."""
-        if self._gone or self._ended:
+        if self._ended:
             return
         self._ended = True
+        if not (self._gone or await self._told(error)):
+            self._hang_up()
+            self._gone = True
+        if self._gone:  # Until uvicorn has seen the connection go, it would log an unfinished response.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._disconnected(), 1)
+
+    async def _told(self, error: GatewayError) -> bool:
         try:
             async with asyncio.timeout(1):  # Sending waits only if the client has stopped reading.
                 if not self._responding:
@@ -146,12 +154,14 @@ class Exchange:
                         headers.append((b"connection", b"close"))
                     await self._respond(error.status, error_body(error, self._endpoint), headers)
                 elif self.record.stream:
-                    event = error_event(error, self._endpoint)
-                    await self._send({"type": "http.response.body", "body": event})
+                    await self._send(
+                        {"type": "http.response.body", "body": error_event(error, self._endpoint)}
+                    )
                 else:
-                    self._hang_up()
+                    return False
         except TimeoutError:
-            self._hang_up()
+            return False
+        return True
 
     def check(self, now: float) -> None:
         idle, settings = now - self._progress, self._settings
@@ -162,8 +172,8 @@ class Exchange:
         elif self.sending:
             if idle > settings.stall_timeout:
                 self._gone, self.satisfied = True, False
-                self.interrupt(ClientGone("The client stopped reading."))
                 self._hang_up()
+                self.interrupt(ClientGone("The client stopped reading."))
         elif self.record.stream:
             if not (self._responding or self.at_worker):
                 self._progress = now
@@ -171,9 +181,12 @@ class Exchange:
                 self._progress = now
                 self._tasks[1:] = [asyncio.create_task(self._beat())]
 
-    async def _await_disconnect(self) -> None:
+    async def _disconnected(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+
+    async def _await_disconnect(self) -> None:
+        await self._disconnected()
         self._gone = True
         self.interrupt(ClientGone("The client left."))
 
