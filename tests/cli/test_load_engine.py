@@ -39,6 +39,26 @@ async def test_an_open_loop_keeps_to_its_seeded_arrivals_while_nothing_is_answer
         assert [record.outcome for record in await running] == ["ok"] * planned
 
 
+async def test_overdue_arrivals_go_out_together_and_not_one_for_each_pass_of_the_loop(start_worker):
+    worker, passed, seen = await start_worker(), asyncio.Event(), []
+
+    def workload():
+        asyncio.get_running_loop().call_soon(passed.set)
+        for call in distinct(SHAPE):
+            seen.append(passed.is_set())
+            yield call
+
+    async with Client(worker.url) as client:
+        await run(client, workload(), rate=1e12, requests=20)
+    assert seen == [False] * 20
+
+
+async def test_a_rate_beyond_the_client_still_ends_on_time(start_worker, monkeypatch):
+    monkeypatch.setattr("app.cli.load.engine.OVERRUN", 0)
+    async with Client((await start_worker()).url) as client:
+        assert len(await run(client, distinct(SHAPE), rate=1e12, duration=0.001, requests=900)) < 900
+
+
 async def test_a_closed_loop_holds_its_concurrency(gated):
     worker, gate = gated
     async with Client(worker.url) as client:

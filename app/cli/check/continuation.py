@@ -1,14 +1,10 @@
 """Runs the gateway's own continuation probe, so that the verdict is the one that the gateway will reach."""
 
-from app.admission.semaphore import Admission
-from app.balancing.balancer import Balancer
 from app.cli.check.findings import Finding, Verdict
 from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, Endpoint
-from app.router.continuation_probe import ContinuationProber, _Inconclusive
+from app.router.continuation_probe import Inconclusive, can_continue
 from app.upstream.link import Link
-from app.upstream.monitor import Monitor
-from app.workers.fleet import Fleet
 
 _CHAT_FIXES = {
     "ollama": "Give the model a template that leaves a last assistant message open.",
@@ -19,8 +15,8 @@ _CHAT_FIX = "Use an engine and a template that honour continue_final_message."
 
 async def continuation(check: str, link: Link, model: str, endpoint: Endpoint, engine: str | None) -> Finding:
     try:
-        continues = await _probe(link, model, endpoint)
-    except (_Inconclusive, GatewayError, TimeoutError):
+        continues = await can_continue(link, model, endpoint)
+    except (Inconclusive, GatewayError, TimeoutError):
         return Finding(check, Verdict.UNKNOWN, "the probe failed or timed out", "Try again when it is idle.")
     mode = link.worker.config.continuation or link.settings.continuation
     if continues and engine == "tidegate":
@@ -33,15 +29,3 @@ async def continuation(check: str, link: Link, model: str, endpoint: Endpoint, e
         return Finding(check, Verdict.BROKEN, detail, "Set continuation to auto, or answers may start over.")
     fix = _CHAT_FIXES.get(engine or "", _CHAT_FIX) if endpoint is CHAT else ""
     return Finding(check, Verdict.NOT_OFFERED, "it does not continue a begun answer", fix)
-
-
-async def _probe(link: Link, model: str, endpoint: Endpoint) -> bool:
-    fleet, worker = Fleet(link.settings), link.worker
-    fleet.workers[worker.config.url], worker.models = worker, (model,)
-    worker.mark_up()
-    admission, monitor = Admission(fleet, Balancer()), Monitor(fleet)
-    monitor.links[worker] = link
-    fleet.refresh()
-    return await ContinuationProber(fleet, admission, monitor)._continues(
-        worker, fleet.pools[model], endpoint
-    )

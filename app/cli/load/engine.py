@@ -11,13 +11,15 @@ import contextlib
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import count, islice
 from time import monotonic
 
 from app.cli.client.calls import Call, Client
 from app.cli.client.record import Record
 
 PAUSE_AFTER_FAILURE = 0.1
+BURST = 100  # Overdue arrivals that go out in one pass of the event loop.
+OVERRUN = 2.0  # A client that cannot keep up with its rate stops this long after its end.
 
 
 async def run(
@@ -71,8 +73,12 @@ class _Sender:
 
     async def open_loop(self, tasks: asyncio.TaskGroup, rate: float, chance: random.Random) -> None:
         due = self._began  # Planned from the start, so that lateness never lowers the rate.
-        while (due := due + chance.expovariate(rate)) < self._deadline:
-            await asyncio.sleep(max(0.0, due - monotonic()))
+        for number in count(1):
+            due += chance.expovariate(rate)
+            if due >= self._deadline or monotonic() > self._deadline + OVERRUN:
+                return
+            if due > monotonic() or number % BURST == 0:
+                await asyncio.sleep(max(0.0, due - monotonic()))
             if (call := next(self._calls, None)) is None:
                 return
             tasks.create_task(self._send(call, due))

@@ -59,6 +59,10 @@ class Runs:
                 )
         search = Search(self._measure, targets, ceiling)
         try:
+            # The first request may load the model, so it counts in no step.
+            await run(
+                self.client, self.workload(self.seed + 10**6), concurrency=1, requests=1, on_record=self._keep
+            )
             limit = await search.find()
             status = 0 if limit.worker_concurrency else 1
         except asyncio.CancelledError:
