@@ -1,0 +1,120 @@
+"""What Tidegate costs, beside two Rust routers and nginx. Prints Markdown.
+
+    python -m tests.benchmarks.cost [compare] [rejection] [streams] [large] [--rounds N] [--seconds S]
+
+It needs Linux, two otherwise idle cores, nginx, redis-server and curl.
+"""
+
+import argparse
+import contextlib
+import gc
+import os
+import resource
+import statistics
+from collections import defaultdict
+
+import uvloop
+
+from tests.benchmarks.cost import measures, proxies
+
+PROXIES = {
+    "Tidegate": proxies.tidegate,
+    "Tidegate with Redis": proxies.tidegate_with_redis,
+    "vllm-router": proxies.vllm_router,
+    "SMG": proxies.smg,
+    "nginx": proxies.nginx,
+}
+SPARE_FILES = 100
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), end="\n\n", flush=True)
+
+
+def spread(values):
+    return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
+
+
+async def compare(urls, options):
+    figures = defaultdict(lambda: defaultdict(list))
+    with contextlib.ExitStack() as stack:
+        running = {name: stack.enter_context(PROXIES[name](urls)) for name in options.only or PROXIES}
+        for _ in range(options.rounds):  # Interleaved, so that a noisy minute is everyone's.
+            for name, proxy in running.items():
+                mine = figures[name]
+                mine["request"].append(await measures.unary(proxy, options.seconds))
+                cost, gap = await measures.tokens(proxy, options.seconds)
+                mine["token"].append(cost)
+                mine["gap"].append(gap)
+                mine["memory"].append(proxy.rss_bytes() / 1e6)
+                direct = await measures.latency(urls[0], 0.5)
+                mine["latency"].append(await measures.latency(proxy.url, 1) - direct)
+                gc.collect()
+    columns = {
+        "request": "CPU per request, µs",
+        "token": "CPU per token, µs",
+        "gap": "Longest gap in a stream, ms",
+        "latency": "Added latency, µs",
+        "memory": "Memory, MB",
+    }
+    table(["", *columns.values()], [[name, *(spread(f[c]) for c in columns)] for name, f in figures.items()])
+
+
+async def rejection(urls, options):
+    served, refused = [], []
+    with proxies.tidegate(urls) as roomy, proxies.tidegate(urls, worker_concurrency=1) as full:
+        for _ in range(options.rounds):
+            served.append(await measures.unary(roomy, options.seconds))
+            refused.append(await measures.rejection(full, options.seconds, places=len(urls) + 64))
+    table(["CPU per served request, µs", "CPU per rejection, µs"], [[spread(served), spread(refused)]])
+
+
+async def streams(urls, options):
+    most = min(10_000, (resource.getrlimit(resource.RLIMIT_NOFILE)[1] - SPARE_FILES) // 2)
+    rows = []
+    for count, burst in ((2000, 1000), (2000, 0), (5000, 0), (most, 0)):
+        with proxies.tidegate(urls, worker_concurrency=5000) as proxy:
+            idle = proxy.rss_bytes() / 1e6
+            megabytes, share = await measures.open_streams(proxy, count, burst, options.seconds)
+        rows.append(
+            [count, burst, f"{megabytes:.0f}", f"{(megabytes - idle) * 1000 / count:.0f}", f"{share:.0%}"]
+        )
+    table(["Open streams", "Tokens in", "Memory, MB", "Per stream, KB", "CPU at 1 token/s each"], rows)
+
+
+async def large(urls, options):
+    kinds = (
+        ("Prompt", measures.long_prompt, 400_000),
+        ("Image", measures.image, 10_000_000),
+        ("Embeddings reply", measures.embeddings_reply, 20_000_000),
+    )
+    rows = []
+    with proxies.tidegate(urls) as proxy:
+        for name, make, full in kinds:
+            for size in (full // 4, full):
+                cost, pause = await measures.large(proxy, *make(size))
+                rows.append([name, f"{size / 1e6:g} MB", f"{cost:.1f}", f"{pause:.0f}"])
+    table(["", "Size", "CPU per request, ms", "Longest pause of other streams, ms"], rows)
+
+
+PARTS = {part.__name__: part for part in (compare, rejection, streams, large)}
+
+
+async def main(options):
+    with proxies.workers() as urls:
+        for name in options.parts or PARTS:
+            await PARTS[name](urls, options)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--only", action="append", choices=PROXIES, help="compare only these")
+    arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    os.sched_setaffinity(0, {proxies.LOAD_CORE})
+    gc.disable()  # A collection here would show as a pause of the proxy's.
+    uvloop.run(main(arguments))
