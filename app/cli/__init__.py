@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from app.cli.chat import chat
-from app.cli.check import command as check
+from app.cli.check import command as check_command
 from app.cli.demo import demo
-from app.cli.load import command as load
+from app.cli.load import command as load_command
 from app.cli.serve import serve
 from app.cli.simulate import simulate
 
@@ -32,6 +32,6 @@ def main() -> None:
     # Typer's own tracebacks can show local variables, and those hold keys.
     cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     cli.callback()(_options)
-    for command in (serve, demo, simulate, check.check, chat, load.load):
+    for command in (serve, demo, simulate, check_command.check, chat, load_command.load):
         cli.command()(command)
     cli(prog_name="tidegate")

@@ -23,6 +23,28 @@ EMBEDDING_SERVER = dict.fromkeys(CHAT_SERVER, UNTRIED) | {
     "embeddings": WORKS,
 }
 
+# The model's own template has no tools.
+TOOL_TEMPLATE = r"""{%- if tools %}<|im_start|>system
+You may call functions. Their signatures:
+<tools>
+{%- for tool in tools %}
+{{ tool | tojson }}
+{%- endfor %}
+</tools>
+To call one, write:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call><|im_end|>
+{% endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role + '\n' + (message.content or '') }}
+{%- for call in message.tool_calls or [] %}
+{{- '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' }}
+{{- (call.function.arguments | tojson) + '}\n</tool_call>' }}
+{%- endfor %}{{ '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}
+"""
+
 
 @pytest.fixture
 def check(tmp_path):
@@ -48,6 +70,13 @@ def test_a_llama_chat_server(check, llama):
     assert verdicts(server, llama.model) == CHAT_SERVER
     with pytest.raises(openai.APIStatusError, match="does not support embeddings"):
         llama.sdk().embeddings.create(model=llama.model, input="tide")
+
+
+def test_a_llama_server_whose_template_has_tools(check, run):
+    with_tools = run(LlamaServer("--chat-template", TOOL_TEMPLATE))
+    status, (server,) = check(with_tools.url, "--require", "tool-result")
+    assert status == 0
+    assert verdicts(server, with_tools.model) == CHAT_SERVER | {"tool-call": WORKS, "tool-result": WORKS}
 
 
 def test_a_llama_embedding_server(check, llama_embedder):
