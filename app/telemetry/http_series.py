@@ -1,0 +1,51 @@
+"""The instrumentator's standard `http_*` series, fed by its middleware and by inference records."""
+
+from http import HTTPMethod
+
+from prometheus_client import CollectorRegistry
+from prometheus_fastapi_instrumentator.metrics import Info
+
+from app.accounting.record import Record
+from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
+from app.telemetry.series import Counter, Histogram
+
+_FINE = (0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 7.5, 10, 30, 60)
+_COARSE = (0.1, 0.5, 1)
+_METHODS = frozenset(method.value for method in HTTPMethod)
+_ROUTES = {endpoint.name: (endpoint.method, endpoint.path) for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS)}
+
+
+class HttpSeries:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._total = Counter(registry, "http_requests", "Requests.", ("method", "status", "handler"))
+        self._received = Histogram(registry, "http_request_size_bytes", "Request bodies.", ("handler",))
+        self._sent = Histogram(registry, "http_response_size_bytes", "Response bodies.", ("handler",))
+        self._fine = Histogram(registry, "http_request_duration_highr_seconds", "Latency.", (), _FINE)
+        self._coarse = Histogram(
+            registry, "http_request_duration_seconds", "Latency by handler.", ("method", "handler"), _COARSE
+        )
+
+    def from_middleware(self, info: Info) -> None:
+        method = info.method if info.method in _METHODS else "OTHER"
+        received = int(info.request.headers.get("content-length", 0))
+        sent = int(info.response.headers.get("content-length", 0)) if info.response else 0
+        self._observe(
+            (method, info.modified_handler), info.modified_status, received, sent, info.modified_duration
+        )
+
+    def started(self, record: Record) -> None:
+        pass
+
+    def settled(self, record: Record) -> None:
+        status = str(record.http_status or (record.error.status if record.error else 200))
+        self._observe(
+            _ROUTES[record.endpoint], status, record.request_bytes, record.response_bytes, record.duration
+        )
+
+    def _observe(self, route: tuple[str, str], status: str, received: int, sent: int, seconds: float) -> None:
+        method, handler = route
+        self._total[method, status, handler] += 1
+        self._received.observe((handler,), received)
+        self._sent.observe((handler,), sent)
+        self._fine.observe((), seconds)
+        self._coarse.observe(route, seconds)
