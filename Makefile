@@ -35,7 +35,7 @@ test-packaging: .venv/.dev
 
 pins:
 	$(PYTHON) -m venv --clear .venv-pins
-	.venv-pins/bin/python $(PIP_INSTALL) --editable '.[dev]' --requirement tests/real_engine/requirements.txt
+	.venv-pins/bin/python $(PIP_INSTALL) --editable '.[dev]' hatchling --requirement tests/real_engine/requirements.txt
 	.venv-pins/bin/python -m pip freeze --exclude-editable > .venv-pins/frozen
 	{ echo '# Written by `make pins`.'; cat .venv-pins/frozen; } > constraints.txt
 	rm -rf .venv-pins
