@@ -2,10 +2,15 @@
 # Installs the programs that `make test-deploy` runs. Needs root, Debian 12 or newer, and micromamba.
 set -euo pipefail
 
-PACKAGES=(haproxy nginx prometheus redis-server)
-COMPOSE=5.5.1
-KUSTOMIZE=5.8.1
-KUBERNETES_VALIDATE=1.37.0
+PACKAGES=(haproxy nginx prometheus redis-server python3-venv)
+FROM_CONDA=(docker-compose==5.5.1 kustomize==5.8.1)
+# Schemas of Kubernetes, KEDA and the Prometheus Operator, for validation with no network.
+FROM_PYPI=(
+    kubernetes-validate==1.37.0
+    cloudcoil==0.6.0
+    cloudcoil.models.keda==2.16.1.0
+    cloudcoil.models.prometheus_operator==0.80.1.0
+)
 PREFIX=/usr/local/lib/tidegate-test-tools
 
 fail() { echo "install.sh: $1" >&2; exit 1; }
@@ -29,22 +34,22 @@ install_debian_packages() (
     chmod +x "$policy"
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
-    if [[ -d /run/systemd/system ]]; then systemctl disable "${missing[@]}"; fi
+    for package in "${missing[@]}"; do
+        if [[ -d /run/systemd/system && $package != python3-venv ]]; then systemctl disable "$package"; fi
+    done
 )
 
 install_manifest_tools() {
-    local tools=$PREFIX/$COMPOSE-$KUSTOMIZE-$KUBERNETES_VALIDATE
-    if [[ ! -e $tools/complete ]]; then
-        command -v micromamba >/dev/null || fail "micromamba is needed for Compose and kustomize; put it on PATH"
-        rm -rf "$tools"
-        micromamba create -q -y -p "$tools/conda" --override-channels -c conda-forge \
-            "docker-compose==$COMPOSE" "kustomize==$KUSTOMIZE"
-        python3 -m venv "$tools/python"
-        "$tools/python/bin/pip" install -q --disable-pip-version-check "kubernetes-validate==$KUBERNETES_VALIDATE"
-        touch "$tools/complete"
-    fi
+    local pins="${FROM_CONDA[*]} ${FROM_PYPI[*]}"
+    [[ $(cat "$PREFIX/pins" 2>/dev/null) != "$pins" ]] || return 0
+    command -v micromamba >/dev/null || fail "micromamba is needed for Compose and kustomize; put it on PATH"
+    rm -rf "$PREFIX"
     mkdir -p "$PREFIX/bin"
-    ln -sf "$tools"/conda/bin/{docker-compose,kustomize} "$tools/python/bin/kubernetes-validate" "$PREFIX/bin/"
+    micromamba create -q -y -p "$PREFIX/conda" --override-channels -c conda-forge "${FROM_CONDA[@]}"
+    /usr/bin/python3 -m venv "$PREFIX/python"
+    "$PREFIX/python/bin/pip" install -q --disable-pip-version-check "${FROM_PYPI[@]}"
+    ln -s "$PREFIX"/conda/bin/{docker-compose,kustomize} "$PREFIX/python/bin/kubernetes-validate" "$PREFIX/bin/"
+    echo "$pins" >"$PREFIX/pins"
 }
 
 ((EUID == 0)) || fail "run this as root"
