@@ -1,0 +1,32 @@
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: tidegate-workers
+spec:
+  scaleTargetRef:
+    name: tidegate-workers
+  # Two, so that a stream has somewhere to continue.
+  minReplicaCount: 2
+  maxReplicaCount: 8
+  advanced:
+    horizontalPodAutoscalerConfig:
+      behavior:
+        # A worker takes minutes to load, and clients' retries inflate the demand meanwhile.
+        scaleUp:
+          policies:
+            - {type: Percent, value: 100, periodSeconds: 300}
+        scaleDown:
+          stabilizationWindowSeconds: 900
+          policies:
+            - {type: Pods, value: 1, periodSeconds: 300}
+  triggers:
+    - type: prometheus
+      metricType: AverageValue
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring:9090
+        # Running, queued and rejected requests, in slots. With a Deployment for each model, add model="...".
+        query: sum(namespace_model:tidegate_demand_slots:avg2m{namespace="tidegate"})
+        # Slots of demand for each worker: three quarters of worker_concurrency.
+        threshold: "48"
+        # No data must hold the fleet as it is, not count as no demand.
+        ignoreNullValues: "false"

@@ -1,0 +1,126 @@
+# Written by sync-rules.sh. Edit deploy/prometheus/rules.yml instead.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tidegate
+spec:
+  groups:
+    - name: tidegate-demand
+      rules:
+        - record: namespace_model:tidegate_active_requests:sum
+          expr: sum by (namespace, model) (tidegate_active_requests)
+        - record: namespace_model:tidegate_running_requests:sum
+          expr: sum by (namespace, model) (tidegate_active_requests - tidegate_queue_depth)
+        - record: namespace_model:tidegate_slot_seconds:avg2m
+          expr: |
+            clamp_max(
+              avg_over_time(namespace_model:tidegate_running_requests:sum[2m])
+              / clamp_min(sum by (namespace, model) (rate(tidegate_requests_total{error_type=~"|cancelled"}[2m])), 0.001),
+              120
+            )
+        - record: namespace_model:tidegate_demand_slots:avg2m
+          expr: |
+            avg_over_time(namespace_model:tidegate_active_requests:sum[2m])
+            + sum by (namespace, model) (rate(tidegate_model_rejection_total[2m]))
+              * namespace_model:tidegate_slot_seconds:avg2m
+    - name: tidegate-clients
+      rules:
+        - alert: TidegateDown
+          expr: sum by (namespace) (up{job="tidegate"}) == 0 or absent(up{job="tidegate"})
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Prometheus can reach no gateway.
+        - alert: TidegateNoWorkers
+          expr: max by (namespace) (up{job="tidegate"}) == 1 unless max by (namespace) (tidegate_worker_up) == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: The gateways have no worker that is up.
+        - alert: TidegateModelUnavailable
+          expr: sum by (namespace, model) (rate(tidegate_requests_total{error_type="unavailable", model!="unknown_model"}[2m])) > 0
+          for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: Requests for {{ $labels.model }} find no worker.
+        - alert: TidegateRequestsFailing
+          expr: |
+            sum by (namespace, model) (rate(tidegate_requests_total{error_type=~"upstream|response_timeout"}[5m]))
+            / sum by (namespace, model) (rate(tidegate_requests_total{error_type=~"|upstream|response_timeout"}[5m]))
+            > 0.02
+          for: 6m
+          labels: {severity: critical}
+          annotations:
+            summary: Workers fail {{ $value | humanizePercentage }} of the requests for {{ $labels.model }}.
+        - alert: TidegateOverloaded
+          expr: |
+            sum by (namespace, model) (rate(tidegate_model_rejection_total[5m]))
+            / sum by (namespace, model) (rate(tidegate_requests_total[5m]))
+            > 0.05
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Overload refuses {{ $value | humanizePercentage }} of the requests for {{ $labels.model }}.
+        - alert: TidegateSlowFirstToken
+          expr: histogram_quantile(0.95, sum by (namespace, model, le) (rate(tidegate_time_to_first_token_seconds_bucket[5m]))) > 8
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Over 5% of the streams of {{ $labels.model }} wait more than 8 s for a first token.
+    - name: tidegate-workers
+      rules:
+        - alert: TidegateWorkerDown
+          expr: min by (namespace, worker) (tidegate_worker_up) == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Worker {{ $labels.worker }} fails its probes.
+        - alert: TidegateWorkerFailing
+          expr: max by (namespace, worker) (tidegate_worker_breaker_open * tidegate_worker_up) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Worker {{ $labels.worker }} passes its probes but fails requests.
+        - alert: TidegateDnsLookupFailing
+          expr: max by (namespace, name) (tidegate_dns_lookup_failing) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Look-ups of {{ $labels.name }} fail, so its workers are no longer followed.
+    - name: tidegate-replicas
+      rules:
+        - alert: TidegateReplicaDown
+          expr: up{job="tidegate"} == 0
+          for: 15m # Longer than a whole drain.
+          labels: {severity: warning}
+          annotations:
+            summary: Prometheus cannot reach gateway {{ $labels.instance }}.
+        - alert: TidegateRedisUnreachable
+          expr: tidegate_cluster_connected == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Gateway {{ $labels.instance }} cannot share slots through Redis.
+        - alert: TidegateReloadFailed
+          expr: tidegate_config_last_reload_successful == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Gateway {{ $labels.instance }} refused its new settings and runs on the old ones.
+        - alert: TidegateEventLoopLagging
+          expr: histogram_quantile(0.95, sum by (namespace, instance, le) (rate(tidegate_event_loop_lag_seconds_bucket[5m]))) > 0.1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Gateway {{ $labels.instance }} is short of CPU.
+        - alert: TidegateFileDescriptorsLow
+          expr: process_open_fds{job="tidegate"} / process_max_fds{job="tidegate"} > 0.8
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Gateway {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors.
+        - alert: TidegateInternalErrors
+          expr: sum by (namespace, instance) (increase(tidegate_requests_total{error_type="internal"}[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Gateway {{ $labels.instance }} hit a bug of its own.

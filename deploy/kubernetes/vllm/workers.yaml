@@ -1,0 +1,67 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tidegate-workers
+spec:
+  # No `replicas`: the ScaledObject owns it.
+  progressDeadlineSeconds: 2400
+  # One at a time, with no need for a spare GPU.
+  strategy:
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tidegate-worker
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: tidegate-worker
+    spec:
+      terminationGracePeriodSeconds: 210
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: worker
+          image: vllm/vllm-openai:v0.23.0
+          command: [vllm, serve]
+          args: [Qwen/Qwen2.5-1.5B-Instruct, --port, "8000", --max-num-seqs, "64"]
+          env:
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: {name: tidegate, key: hf-token, optional: true}
+            - name: VLLM_API_KEY
+              valueFrom:
+                secretKeyRef: {name: tidegate, key: worker-api-key, optional: true}
+          ports:
+            - name: http
+              containerPort: 8000
+          # vLLM aborts its requests on SIGTERM. During this pause the pod leaves DNS, the gateways stop
+          # choosing it, and most streams finish. The gateways continue the rest elsewhere, where they can.
+          lifecycle:
+            preStop:
+              exec:
+                command: [sleep, "180"]
+          startupProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 10
+            failureThreshold: 180
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: "4", memory: 16Gi}
+            limits: {nvidia.com/gpu: 1}
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 8Gi}
