@@ -55,8 +55,6 @@ class Inconclusive(Exception):
     """The worker failed for a reason that may pass."""
 
 
-_Inconclusive = Inconclusive
-
 _Turn = Callable[[], AbstractAsyncContextManager[Link]]  # Entered for each request of a probe.
 
 
