@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from app.accounting.books import Books
 from app.admission.semaphore import Admission
 from app.api.admin import admin_routes
+from app.api.console import console_routes
 from app.api.errors import handle_errors
 from app.api.front import Front
 from app.api.inference import declare_inference_routes
@@ -45,7 +46,9 @@ LONGEST_TICK = 0.2
 log = logging.getLogger("tidegate")
 
 
-def create_app(settings: Settings, reload: Callable[[], Settings] | None = None) -> FastAPI:
+def create_app(
+    settings: Settings, reload: Callable[[], Settings] | None = None, *, demo: bool = False
+) -> FastAPI:
     fleet, watch = Fleet(settings), Watch()
     admission, monitor = Admission(fleet, Balancer()), Monitor(fleet)
     router = Router(Books(), Directory(settings), fleet, admission, monitor, watch)
@@ -92,6 +95,7 @@ def create_app(settings: Settings, reload: Callable[[], Settings] | None = None)
     app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
     if settings.admin_key:
         app.include_router(admin_routes(router, roster, reloads, shutdown.is_ready))
+        app.include_router(console_routes(fleet, demo=demo))
     registry = expose_metrics(app, router)
     registry.register(RuntimeSeries(roster, reloads, shutdown.is_ready))
     if member:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shlex
 import shutil
 import sys
@@ -38,6 +39,7 @@ def demo(
         command, count, kind = _simulator_command(), 3, "simulated"
 
     from app import server
+    from app.cli.demo_controls import DemoControls
     from app.main import create_app
     from app.settings import Settings, SettingsError, WorkerConfig
     from app.telemetry.logs import configure_logging
@@ -47,12 +49,17 @@ def demo(
     try:
         with run_workers(command, count) as children:
             workers = [WorkerConfig(url=child.url, name=name) for name, child in children.items()]
-            settings = Settings(workers=workers, port=port, drain_delay=0, drain_timeout=1)
-            server.serve(
-                create_app(settings),
-                settings,
-                on_started=lambda url: typer.echo(_guide(url, model, kind, children.values())),
-            )
+            key = secrets.token_urlsafe(18)
+            settings = Settings(workers=workers, port=port, admin_key=key, drain_delay=0, drain_timeout=1)
+            app = create_app(settings, demo=True)
+            controls = DemoControls(app.state.router, children, model)
+            app.include_router(controls.routes())
+
+            def started(url: str) -> None:
+                controls.url = url
+                typer.echo(_guide(url, key, model, kind, children.values()))
+
+            server.serve(app, settings, started)
     except (StartError, SettingsError) as error:
         fail(error)
 
@@ -77,7 +84,7 @@ def _llama_command(given: Path | None, gguf: Path, model: str) -> list[str]:
     return [program, "--model", str(gguf), "--alias", model, *sizes]
 
 
-def _guide(url: str, model: str, kind: str, children: Iterable[Child]) -> str:
+def _guide(url: str, key: str, model: str, kind: str, children: Iterable[Child]) -> str:
     messages = [{"role": "user", "content": "Tell me a story."}]
     # A small real model may never stop by itself.
     body = json.dumps({"model": model, "stream": True, "max_tokens": 400, "messages": messages})
@@ -100,8 +107,11 @@ Or with the OpenAI SDK:
 While it streams, see which worker has it:
   curl -s {url}/metrics | grep ^tidegate_worker_active_requests
 
-Kill that one, and the answer goes on from another:
+Kill that one, and the answer goes on from another (it starts again soon, with a new id):
 {kills}
+
+Or do all this in the console, which can also start a burst that draws 503s:
+  {url}/console#key={key}
 
 Ctrl-C stops everything.
 """

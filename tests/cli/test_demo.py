@@ -11,6 +11,8 @@ import pytest
 from app.cli.children import run_workers
 
 STORY = [{"role": "user", "content": "Tell me a story."}]
+KILL = ("POST", "/demo/workers/worker-1/kill")
+CONTROLS = (KILL, ("POST", "/demo/burst"), ("GET", "/demo/burst"))
 
 
 def started(demo):
@@ -115,3 +117,41 @@ def test_a_killed_worker_comes_back_at_the_same_address():
         child.wait_until_healthy()
         assert http.get(f"{child.url}/health").status_code == 200
     assert not child.alive
+
+
+def test_the_controls_need_the_printed_key_and_ctrl_c_ends_a_burst(tidegate):
+    demo = tidegate("demo", "--port", 0)
+    url, children = started(demo)
+    admin = {"authorization": f"Bearer {demo.wait_for(r'/console#key=(.{24})')[1]}"}
+    with httpx.Client(base_url=url, trust_env=False, timeout=30) as http:
+        assert [http.request(*control).status_code for control in CONTROLS] == [401] * 3
+        assert http.post("/demo/workers/nobody/kill", headers=admin).status_code == 404
+        assert all(map(running, children))
+
+        assert [http.request(*KILL, headers=admin).status_code for _ in range(2)] == [200, 409]
+        assert not psutil.pid_exists(int(demo.wait_for(r"kill -9 (\d+)  # worker-1")[1]))
+
+        assert [http.post("/demo/burst", headers=admin).status_code for _ in range(2)] == [202, 409]
+        demo.wait_for('"overload"')
+    demo.process.send_signal(signal.SIGINT)
+    assert demo.status() == 0
+    assert_all_end(children)
+    assert "Traceback" not in demo.output
+
+
+def test_serve_has_the_console_but_none_of_the_demos_controls(tidegate):
+    key = "the-admin-key-of-the-test"
+    url = tidegate("serve", "--port", 0, TIDEGATE_ADMIN_KEY=key).wait_for(r'"url":"(\S+?)"')[1]
+    with httpx.Client(base_url=url, headers={"authorization": f"Bearer {key}"}, trust_env=False) as http:
+        page = http.get("/console")
+        assert page.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
+        assert "demo" not in page.text
+        assert http.get("/console/main.js").headers["content-type"].startswith("text/javascript")
+        for control in (*CONTROLS, ("GET", "/console/demo.js")):
+            assert http.request(*control).status_code == 404
+
+
+async def test_there_is_no_console_without_an_admin_key(start_gateway, start_worker):
+    gateway = await start_gateway(await start_worker())
+    for path in ("/console", "/console/", "/console/main.js"):
+        assert (await gateway.http.get(path)).status_code == 404

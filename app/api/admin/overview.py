@@ -41,10 +41,12 @@ def add_overview_routes(
     @routes.get("/overview", summary="Workers, models, and the latest failures and migrations")
     async def overview() -> dict[str, Any]:
         """Totals count from `started`, so a rate is the difference between two reads."""
+        settings = router.fleet.settings
         return {
             "time": time.time(),
             "started": started,
             "ready": is_ready(),
+            "client_keys": bool(settings.api_keys or settings.tenants),
             "reload_problem": reloads.problem,
             **view_fleet(router.fleet, roster).model_dump(),
             "models": [model(pool) for pool in router.fleet.pools.values()],
