@@ -1,4 +1,4 @@
-"""The share of tokens that a flooding tenant leaves its busy neighbour. About 80 seconds."""
+"""The share of tokens that a flooding tenant leaves its busy neighbour. About 70 seconds."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,17 @@ from typing import NamedTuple
 from app.cli.client.calls import Client
 from app.cli.load.engine import run
 from tests.benchmarks.baseline import round_robin_proxy
-from tests.benchmarks.figures import OURS, THEIRS, capacity, fleet, options, plot, questions, table
+from tests.benchmarks.figures import (
+    OURS,
+    THEIRS,
+    capacity,
+    fleet,
+    options,
+    plot,
+    questions,
+    report_lag,
+    table,
+)
 from tests.benchmarks.processes import gateway
 
 NEIGHBOUR, FLOOD = 1, 10  # Requests, in multiples of capacity.
@@ -38,17 +48,19 @@ def front_for(case, workers):
 
 
 async def contest(case, front, full, given):
-    """For each tenant, when its answers ended and their tokens."""
+    """Each tenant's records, whose times count from the start."""
     began = monotonic()
 
     async def tenant(key, load, scale, seed):
         records = []
         async with Client(front.url, key, timeout=PATIENCE) as client:
-            calls = questions(seed, scale=scale)
+            calls = questions(seed, stream=False, scale=scale)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(given.seconds):
                     await run(client, calls, rate=load * full, seed=seed, on_record=records.append)
-        return [(r.end - began, r.prompt_tokens + r.output_tokens) for r in records if r.ok]
+        for record in records:
+            record.start -= began
+        return records
 
     return await asyncio.gather(
         tenant("neighbour", NEIGHBOUR, 1, given.seed),
@@ -61,8 +73,12 @@ async def side_by_side(pair, fronts, full, given):
     return dict(zip(pair, await asyncio.gather(*runs), strict=True))
 
 
+def tokens(records, since, until):
+    return sum(r.prompt_tokens + r.output_tokens for r in records if r.ok and since <= r.end <= until)
+
+
 def main():
-    given, runs = options(__doc__, seconds=30), {}
+    given, runs = options(__doc__, seconds=25), {}
     with fleet() as first, fleet() as second:
         full = asyncio.run(capacity(first))
         for pair in CASES:
@@ -71,18 +87,20 @@ def main():
 
     rows = []
     for case, tenants in runs.items():
-        neighbour, flood = (sum(tokens for end, tokens in answers if end >= WARM_UP) for answers in tenants)
+        neighbour, flood = (tokens(records, WARM_UP, given.seconds) for records in tenants)
         rows.append((case.name, f"{neighbour:,}", f"{flood:,}", f"{neighbour / (neighbour + flood):.1%}"))
     table(("Front", "Neighbour's tokens", "Flood's tokens", "Neighbour's share"), rows)
+
+    report_lag(record for tenants in runs.values() for records in tenants for record in records)
 
     with plot(given.images / "fairness.png", "A flood of ten times the neighbour's requests", 2) as panels:
         panels[1].sharey(panels[0])
         seconds = range(int(given.seconds) + 1)
         for panel, case in zip(panels, CASES[0], strict=True):
-            for answers, name, style in zip(
+            for records, name, style in zip(
                 runs[case], ("Neighbour", "Flood"), ((OURS, "-"), (THEIRS, "--")), strict=True
             ):
-                served = [sum(tokens for end, tokens in answers if end <= second) for second in seconds]
+                served = [tokens(records, 0, second) for second in seconds]
                 panel.plot(seconds, served, color=style[0], linestyle=style[1], label=name)
             panel.set(title=case.name, xlabel="Seconds", ylabel="Tokens served so far")
         panels[0].legend(frameon=False)

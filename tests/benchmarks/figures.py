@@ -12,10 +12,12 @@ from matplotlib.figure import Figure
 
 from app.cli.client.calls import Client
 from app.cli.load.engine import run
+from app.cli.load.summary import spread
 from app.cli.load.workloads import Shape, distinct
 from tests.benchmarks.processes import ROOT, simulators
 
 WORKERS, SLOTS = 2, 16
+LATE = 0.25
 OURS, THEIRS, MORE = "#0b6e99", "#c8553d", ("#7a7a7a", "#d9a441")
 
 
@@ -38,17 +40,24 @@ def questions(seed, *, stream=True, scale=1):
         yield dataclasses.replace(call, body={**call.body, "max_tokens": chance.randint(48, 80) * scale})
 
 
-async def capacity(workers):
+async def capacity(workers, scale=1):
     """Answers a second with every slot kept full and no proxy between: slots over the time of an answer."""
 
     async def one(worker):
         async with Client(worker.url) as client:
-            records = await run(client, questions(0), concurrency=SLOTS, duration=6)
+            records = await run(client, questions(0, scale=scale), concurrency=SLOTS, duration=6 * scale)
         full = [record for record in records[SLOTS:] if record.end < records[-1].start]
         per_token = sum(r.duration for r in full) / sum(r.output_tokens for r in full)
-        return SLOTS / (per_token * statistics.mean((48, 80)))
+        return SLOTS / (per_token * scale * statistics.mean((48, 80)))
 
     return sum(await asyncio.gather(*map(one, workers)))
+
+
+def report_lag(records):
+    """A starved generator sends a gentler load than it claims to, which flatters everything."""
+    lag = spread(record.lag for record in records).p99
+    verdict = " That is too late: the machine was busy, so discard these figures." if lag > LATE else ""
+    print(f"99% of requests were sent within {lag * 1000:.0f} ms of their planned time.{verdict}\n")
 
 
 def per_second(times, seconds, step):

@@ -17,6 +17,7 @@ from tests.benchmarks.figures import (
     per_second,
     plot,
     questions,
+    report_lag,
     table,
 )
 from tests.benchmarks.processes import gateway
@@ -72,6 +73,8 @@ def main():
         "Tidegate's answers, s (p50 / p99)",
     )
     table((*heads, "Its rejections, ms (p50 / p99)", "Its late or failed"), rows)
+
+    report_lag(record for pair in runs.values() for records in pair for record in records)
 
     with plot(given.images / "overload.png", f"Answers finished within {TARGET:g} s", 2) as (
         by_load,

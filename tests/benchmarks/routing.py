@@ -131,9 +131,15 @@ def main():
             waits.ecdf(times, color=colour, label=policy)
             shares.bar([place + (n - 1.5) / 5 for n in range(len(loads))], loads, 0.17, color=colour)
         waits.set(xlabel="Time to first token, ms", ylabel="Share of turns", xscale="log")
+        waits.set_xticks((50, 100, 200, 500, 1000), ("50", "100", "200", "500", "1000"))
+        waits.minorticks_off()
         waits.legend(frameon=False)
         shares.axhline(1.25, color="grey", linestyle=":")
-        shares.set(ylabel="Each worker's turns / mean", xticks=range(len(POLICIES)), xticklabels=POLICIES)
+        shares.set(
+            ylabel="Each worker's turns / mean",
+            xticks=range(len(POLICIES)),
+            xticklabels=[policy.replace(" ", "\n") for policy in POLICIES],
+        )
     print(f"{len(runs['prefix'])} conversations of {TURNS} turns.\n")
     heads = ("Policy", "Turns back at their worker", "Busiest worker / mean", "Tokens prefilled per turn")
     table((*heads, "First token, ms: p50", "p95"), rows)
