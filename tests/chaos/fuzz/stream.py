@@ -1,0 +1,107 @@
+"""Workers' event streams, through the framer, the answer and the splice.
+
+The first byte chooses the request, the second the size of the reads. NEXT_WORKER parts the streams.
+"""
+
+import json
+
+from app.errors import WorkerFault
+from app.protocol import codec
+from app.protocol.answer import Answer
+from app.protocol.endpoints import ENDPOINTS
+from app.protocol.replies import ErrorInReply, Garbled, read_complaint
+from app.protocol.request import Request
+from app.protocol.sse import Framer
+from app.protocol.typed_answer import TypedAnswer
+
+NEXT_WORKER = b"\x1e"
+_USAGE = b'{"stream_options":{"include_usage":true}}'
+_REQUESTS = [
+    *((0, b"{}"), (0, _USAGE), (0, b'{"n":2}'), (1, b"{}"), (1, _USAGE)),
+    *((3, b"{}"), (3, b'{"background":true}'), (4, b"{}"), (7, b'{"n":2}')),
+]
+
+
+def _events(*values):
+    return b"".join(b"data: %b\n\n" % json.dumps(value).encode() for value in values)
+
+
+def _chunk(finish=None, **choice):
+    return {"id": "a", "model": "m", "choices": [{"index": 0, **choice, "finish_reason": finish}]}
+
+
+_COUNTS = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 8}}
+_END = _events({"choices": [], "usage": _COUNTS}) + b"data: [DONE]\r\n\r\n"
+_CHAT = _events(_chunk(delta={"role": "assistant", "content": ""}), _chunk(delta={"content": "The moon "}))
+_CHAT_REST = (
+    _events(_chunk(delta={"role": "assistant", "content": " pulls"}), _chunk("stop", delta={})) + _END
+)
+_TEXT_REST = _events(_chunk("length", text="\nwind") | {"usage": _COUNTS, "timings": {"prompt_n": 1}})
+_RESPONSE = {"id": "r", "status": "completed", "error": None, "usage": {"input_tokens": 1}}
+_RESPONSES = _events(
+    {"type": "response.created", "response": _RESPONSE},
+    {"type": "response.output_text.delta", "delta": "a"},
+    {"type": "response.completed", "response": _RESPONSE},
+)
+_MESSAGES = b": hi\n\nevent: message_start\n" + _events(
+    {"type": "message_start", "message": {"usage": {"input_tokens": 1}}},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}},
+    {"type": "message_stop"},
+)
+SEEDS = [
+    b"\x00\x07" + _CHAT + NEXT_WORKER + _CHAT_REST,
+    b"\x01\xff" + _CHAT + NEXT_WORKER + _CHAT + NEXT_WORKER + _CHAT_REST,
+    b"\x01\xff" + _CHAT + _events({"error": {"message": "no", "code": 503}}) + NEXT_WORKER,
+    b"\x02\xff" + _events(_chunk(delta={"tool_calls": [{}], "reasoning": None})) + _CHAT_REST,
+    b"\x03\xff" + _events(_chunk(text="Sea\n")) + NEXT_WORKER + _TEXT_REST,
+    b"\x04\xff" + _events(_chunk(text="Sea\n")) + NEXT_WORKER + _TEXT_REST + _END,
+    b"\x05\xff" + _RESPONSES,
+    b"\x07\xff" + _MESSAGES,
+    b"\x08\xff" + _events(*[{"type": "image_generation.completed"}] * 2),
+]
+
+
+def run(data):
+    endpoint, body = _REQUESTS[sum(data[:1]) % len(_REQUESTS)]
+    request, step = Request(ENDPOINTS[endpoint], body), 1 + sum(data[1:2])
+    answer = Answer(request, None) if request.endpoint.stream == "choices" else TypedAnswer(request)
+    sent = b""
+    for number, stream in enumerate(data[2:].split(NEXT_WORKER)):
+        if number and answer.outputs and answer.obstacle:
+            break
+        if number and answer.outputs and not stream:  # No tokens are left to ask for.
+            sent += answer.finish_at_limit(answer.outputs)
+        elif number:
+            answer.rejoin(answer.outputs - answer.blank_outputs)
+        sent += _relay(answer, stream, step)
+        if answer.whole:
+            sent += answer.closing()
+            break
+    _check(answer, sent)
+    return "accepted" if answer.whole else "refused"
+
+
+def _relay(answer, stream, step):
+    framer, sent = Framer(), b""
+    events = [event for at in range(0, len(stream), step) for event in framer.feed(stream[at : at + step])]
+    assert events == Framer().feed(stream), "the events depend on where the bytes were split"
+    try:
+        for name, data in events:
+            if not answer.done:
+                sent += answer.accept(name, data)
+    except ErrorInReply as found:
+        read_complaint(found.body)
+    except (Garbled, WorkerFault):
+        pass
+    return sent
+
+
+def _check(answer, sent):
+    """The client gets whole events, and the transcript holds exactly the text in them."""
+    assert sent.endswith(b"\n\n") or not sent
+    if answer.obstacle:
+        return
+    reader = Answer(Request(ENDPOINTS[0], _USAGE), None)
+    for name, data in Framer().feed(sent):
+        reader.accept(name, data)
+    assert reader.obstacle or codec.dumps(reader.text) == codec.dumps(answer.text)

@@ -1,0 +1,73 @@
+"""The soak: python -m tests.chaos.soak --requests N --seed S. It exits 1 on a problem."""
+
+import argparse
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos.soak.run import soak
+
+SHOWN_PROBLEMS = 40
+
+
+def figures(result):
+    books, sums = result.books, result.last_scrape.sums
+    sent = len(books.entries)
+
+    def listed(counts):
+        named = {" ".join(key) if isinstance(key, tuple) else key: n for key, n in counts.items() if n}
+        return ", ".join(f"{name} {named[name]:,}" for name in sorted(named, key=named.get, reverse=True))
+
+    def stages(read):
+        return " / ".join(map(read, result.censuses))
+
+    def megabytes(size):
+        return f"{size / 1e6:.1f}"
+
+    return {
+        "Requests": f"{sent:,} in {result.seconds:.0f} s",
+        "Offered load, over healthy workers' capacity": f"{sent / result.seconds / result.capacity:.2f}",
+        "Endings": listed(books.endings),
+        "Harm to workers": listed(result.harm),
+        "Failed attempts": listed(sums("upstream_errors_total", "kind")),
+        "Moves": listed(sums("model_migration_total", "migration_type")),
+        "Served after a failed attempt": f"{books.rescued:,}",
+        "On its way as the client left": listed(books.crossed),
+        "Longest from leaving to such an end": f"{books.longest_crossing * 1000:.0f} ms",
+        "Scrapes under load": f"{result.scrapes:,}",
+        "Descriptors: fresh / warm / end": stages(lambda census: str(len(census["descriptors"]))),
+        "Tasks": stages(lambda census: str(len(census["tasks"]))),
+        "Allocated blocks, without the prefix memory": stages(lambda census: f"{census['blocks']:,}"),
+        "Resident MB": stages(lambda census: megabytes(census["rss"])),
+        "Prefix memory, MB": stages(lambda census: megabytes(census["prefix_bytes"])),
+        "Prefix memory, entries": stages(lambda census: f"{census['prefixes']:,}"),
+        "Resident MB at each fifth of the run": ", ".join(
+            megabytes(result.rss[(len(result.rss) - 1) * fifth // 5]) for fifth in range(1, 6)
+        ),
+        "Problems": str(len(books.problems)),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=200_000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--transport", choices=("native", "httpx"), default="native")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the logs there")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the processes are stopped.
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.keep or Path(temporary)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        result = soak(options.requests, options.seed, folder, options.transport)
+    print("| Measure | Result |\n|---|---|")
+    for name, value in figures(result).items():
+        print(f"| {name} | {value} |")
+    for problem in result.books.problems[:SHOWN_PROBLEMS]:
+        print(problem, file=sys.stderr)
+    sys.exit(bool(result.books.problems))
+
+
+if __name__ == "__main__":
+    main()
