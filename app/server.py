@@ -10,10 +10,15 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 
+from app.api.connection import ClientConnection
 from app.settings import Settings, SettingsError
 from app.telemetry.logs import configure_logging
 
 BACKLOG = 4096
+# uvloop accepts one connection for each listening descriptor in a turn of the loop. Under load turns are
+# long, and with one descriptor new clients would wait seconds, unseen, even for a 503.
+ACCEPTS_PER_TURN = 32
+YOUNG_OBJECTS = 50_000  # Requests leave next to no cycles, so Python's 700 only wastes time.
 
 log = logging.getLogger("tidegate")
 
@@ -22,7 +27,7 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, settings: Settings, on_started: Callable[[], None]) -> None:
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=ClientConnection,
             ws="none",
             lifespan="on",
             backlog=BACKLOG,
@@ -49,15 +54,17 @@ def serve(app: FastAPI, settings: Settings, on_started: Callable[[str], None] | 
 
         def started() -> None:
             gc.freeze()  # What exists by now lives for good, so collections need not walk it.
+            gc.set_threshold(YOUNG_OBJECTS)
             log.info("listening", extra={"url": url})
             if on_started:
                 on_started(url)
 
+        copies = [listener.dup() for _ in range(ACCEPTS_PER_TURN - 1)]
         # uvicorn raises the signal again once it has shut down. An orderly stop is not a failure.
         previous = signal.signal(signal.SIGTERM, lambda *_: None)
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                Server(app, settings, started).run([listener])
+                Server(app, settings, started).run([listener, *copies])
         finally:
             signal.signal(signal.SIGTERM, previous)
 

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from app.accounting.record import Record
 from app.admission.buffers import Lease
+from app.api.connection import connection_of
 from app.api.errors import error_body, error_event, error_headers
 from app.api.headers import presented_key, request_id
 from app.errors import ClientGone, GatewayError, RequestTooLarge, UploadStalled
@@ -45,12 +46,14 @@ class Exchange:
         self.at_worker = False
         self._endpoint = endpoint
         self._asgi = scope
+        self._connection = connection_of(scope)
         self._receive = receive
         self._send = send
         self._settings = settings
         self._watch = watch
         self._scope = Interruptible()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._watcher: asyncio.Task[None] | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
         self._uploaded = False
         self._responding = False
         self._ended = False
@@ -74,9 +77,12 @@ class Exchange:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool:
         self._watch.watched.discard(self)
-        for task in self._tasks:
-            task.cancel()
-        self._tasks.clear()
+        if self._connection is not None:
+            self._connection.on_lost = None
+        for task in (self._watcher, self._heartbeat):
+            if task is not None:
+                task.cancel()
+        self._watcher = self._heartbeat = None
         try:
             self._scope.__exit__(kind, *rest)
         except ClientGone:
@@ -115,13 +121,26 @@ class Exchange:
             self.record.request_bytes = lease.size
             self._progress = monotonic()
             self._uploaded = not message.get("more_body", False)
-        self._tasks.append(asyncio.create_task(self._await_disconnect()))
+        if self._connection is not None:
+            self._connection.watch(self._left)
+        else:
+            self._watcher = asyncio.create_task(self._await_disconnect())
         return b"".join(chunks)
 
     async def send_json(self, body: bytes) -> None:
         self.record.http_status = 200
         self.record.response_bytes = len(body)
         await self._respond(200, body, [])
+
+    @property
+    def writable(self) -> bool:
+        return self._connection is not None and self._connection.writable
+
+    def write_events(self, events: bytes, now: float) -> None:
+        assert self._connection is not None
+        self._connection.write_chunk(events)
+        self.record.response_bytes += len(events)
+        self._progress = now
 
     async def send_events(self, events: bytes, *, last: bool = False) -> None:
         self.sending = True
@@ -179,7 +198,7 @@ class Exchange:
                 self._progress = now
             elif 0 < settings.heartbeat_interval <= idle:
                 self._progress = now
-                self._tasks[1:] = [asyncio.create_task(self._beat())]
+                self._heartbeat = asyncio.create_task(self._beat())
 
     async def _disconnected(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -187,6 +206,9 @@ class Exchange:
 
     async def _await_disconnect(self) -> None:
         await self._disconnected()
+        self._left()
+
+    def _left(self) -> None:
         self._gone = True
         self.interrupt(ClientGone("The client left."))
 

@@ -102,6 +102,20 @@ class Answer:
             return self._enter(name, data, chunk)
         return b"".join([self._enter(name, event, _checked(event)) for event in self.splice.rewrite(data)])
 
+    def accept_token(self, data: bytes) -> bool:
+        """Take the event if it is ordinary output, which the client gets as it is. Else change nothing."""
+        try:
+            chunk = _read_chunk(data)
+        except ValueError:
+            return False
+        if chunk is None or self.splice or self._finished or chunk.error or chunk.usage or chunk.timings:
+            return False
+        choices = chunk.choices
+        if choices is None or len(choices) != 1 or choices[0].finish_reason:
+            return False
+        self._note(choices[0])
+        return True
+
     def rejoin(self, carried_tokens: int = 0) -> None:
         """Expect the following events from another worker, whose prompt ends in `carried_tokens` of ours."""
         self.done = False

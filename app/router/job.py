@@ -32,6 +32,12 @@ class Client(Protocol):
 
     async def send_json(self, body: bytes) -> None: ...
 
+    @property
+    def writable(self) -> bool:
+        """`write_events` may be used, now."""
+
+    def write_events(self, events: bytes, now: float) -> None: ...
+
     async def send_events(self, events: bytes, *, last: bool = False) -> None: ...
 
 

@@ -81,14 +81,25 @@ class Relay:
 
     async def _stream(self, reply: Reply, answer: Answer, keep_alive: bool) -> bytes:
         client, record = self._job.client, self._job.record
-        feed, accept = Framer().feed, answer.accept
-        carried = answer.outputs
+        framer, carried = Framer(), answer.outputs
+
+        def pass_token(chunk: bytes) -> bool:
+            """An ordinary token goes from one socket to the other without waking this task."""
+            data = framer.lone_event(chunk)
+            if data is None or not (self.flowing and client.writable and answer.accept_token(data)):
+                return False
+            now = record.last_output = self.heard = monotonic()
+            client.write_events(chunk, now)
+            return True
+
+        if not isinstance(answer, TypedAnswer):
+            reply.attach(pass_token)
         try:
             while not answer.done and (chunk := await reply.read()):
                 out = b""
                 try:
-                    for name, data in feed(chunk):
-                        out += accept(name, data)
+                    for name, data in framer.feed(chunk):
+                        out += answer.accept(name, data)
                         if answer.done:
                             break
                 finally:  # Events that came before a failure are in the transcript, so they must be sent.

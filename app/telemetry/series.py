@@ -43,6 +43,8 @@ class Histogram:
         self._description = name, text, labels
         self._bounds = [*map(float, buckets), float("inf")]
         self._series: defaultdict[Labels, list[float]] = defaultdict(lambda: [0] * (len(self._bounds) + 1))
+        if not labels:  # Its one series is there from the first scrape.
+            self._series[()] = [0] * (len(self._bounds) + 1)
         registry.register(self)
 
     def observe(self, labels: Labels, value: float) -> None:

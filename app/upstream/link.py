@@ -11,8 +11,9 @@ import httpx
 
 from app.protocol import codec
 from app.settings import Settings
+from app.upstream.messages import Headers, Outgoing
 from app.upstream.native import NativeConnection
-from app.upstream.pool import Connection, Headers, Pool
+from app.upstream.pool import Connection, Pool
 from app.upstream.reply import Reply, translate
 from app.upstream.stock import StockConnection, proxy_for
 from app.workers.worker import Worker
@@ -75,9 +76,7 @@ class Link:
         if not keep_alive:
             headers.append((b"connection", b"close"))
             extensions = extensions | {"keep_alive": False}
-        request = httpx.Request(
-            method, url, headers=headers, stream=httpx.ByteStream(body), extensions=extensions
-        )
+        request = Outgoing(method, url, headers, body, extensions)
         try:
             return Reply(await transport.handle_async_request(request))
         except httpx.TransportError as error:

@@ -7,7 +7,8 @@ from typing import Self, cast
 import httptools
 import httpx
 
-from app.upstream.pool import Headers
+from app.upstream.messages import Headers, Outgoing, raw_headers
+from app.upstream.pool import Tap
 
 MAX_HEAD_BYTES = 64 * 1024
 HIGH_WATER = 256 * 1024  # Unread bytes at which the worker is made to wait.
@@ -16,6 +17,7 @@ HIGH_WATER = 256 * 1024  # Unread bytes at which the worker is made to wait.
 class NativeConnection(asyncio.Protocol):
     def __init__(self, tls: ssl.SSLContext | None, connect_timeout: float) -> None:
         self.answered = False
+        self.tap: Tap | None = None
         self._tls = tls
         self._connect_timeout = connect_timeout
         self._loop = asyncio.get_running_loop()
@@ -41,8 +43,9 @@ class NativeConnection(asyncio.Protocol):
         self.answered = self._complete = False
         self._status, self._headers, self._overhead = 0, [], 0
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
-        lines += map(b": ".join, request.headers.raw)
-        head, body = b"\r\n".join(lines) + b"\r\n\r\n", request.read()
+        lines += map(b": ".join, raw_headers(request))
+        head = b"\r\n".join(lines) + b"\r\n\r\n"
+        body = request.body if isinstance(request, Outgoing) else request.read()
         if self._failure is None and not transport.is_closing():  # uvloop raises on a closed one.
             # From Python 3.12, asyncio can spin on an empty buffer at the end.
             transport.writelines((head, body) if body else (head,))
@@ -122,6 +125,12 @@ class NativeConnection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail(httpx.RemoteProtocolError, f"invalid HTTP: {error}")
+        chunks, waiter = self._chunks, self._waiter
+        awaited = waiter is not None and not waiter.done() and not self._complete
+        if self.tap is not None and awaited and len(chunks) == 1 and self.tap(chunks[0]):
+            chunks.clear()
+            self._unread = 0
+            return
         if self._overhead > MAX_HEAD_BYTES:
             self._fail(httpx.RemoteProtocolError, "invalid HTTP: the headers are too long")
         if self._unread > HIGH_WATER and not self._paused and self._transport and self._parser:

@@ -13,14 +13,18 @@ from typing import Protocol
 
 import httpx
 
+from app.upstream.messages import Headers, Incoming
+
 IDLE_EXPIRY = 4.0  # vLLM, SGLang and llama.cpp close after 5 s.
 STALE_WINDOW = 2.0  # A kept connection that was already closing fails within a round trip.
 
-Headers = list[tuple[bytes, bytes]]
+Tap = Callable[[bytes], bool]
+"""Is offered bytes as they arrive, while the reader waits. Those that it takes, the reader never sees."""
 
 
 class Connection(Protocol):
     answered: bool  # The current request has had some reply.
+    tap: Tap | None  # A connection may ignore it.
 
     @property
     def reusable(self) -> bool:
@@ -87,10 +91,11 @@ class Pool(httpx.AsyncBaseTransport):
             connection.close()
             raise
         keep = request.extensions.get("keep_alive", True)
-        return httpx.Response(status, headers=headers, stream=_Body(self, connection, keep))
+        return Incoming(status, headers, Body(self, connection, keep))
 
     def release(self, connection: Connection, keep: bool) -> None:
         self.active.remove(connection)
+        connection.tap = None
         if not keep or self._closed or not connection.reusable or len(self._idle) >= self._max_idle():
             connection.close()
             return
@@ -107,7 +112,7 @@ class Pool(httpx.AsyncBaseTransport):
             self._reaper = asyncio.get_running_loop().call_later(self._idle[0][1] - now, self._reap)
 
 
-class _Body(httpx.AsyncByteStream):
+class Body(httpx.AsyncByteStream):
     def __init__(self, pool: Pool, connection: Connection, keep: bool) -> None:
         self._pool = pool
         self._connection: Connection | None = connection
@@ -117,6 +122,10 @@ class _Body(httpx.AsyncByteStream):
         if self._connection is None:
             raise httpx.StreamClosed
         return self._connection.body()
+
+    def attach(self, tap: Tap) -> None:
+        if self._connection is not None:
+            self._connection.tap = tap
 
     async def aclose(self) -> None:
         """An unfinished reply is cut, never drained: closing is what stops the GPU."""

@@ -15,6 +15,8 @@ from app.errors import (
     MalformedReply,
     ResourceExhausted,
 )
+from app.upstream.messages import raw_headers
+from app.upstream.pool import Body, Tap
 
 _INFLATE_STEP = 256 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -56,7 +58,7 @@ class Reply:
         self.content_type = b""
         self._stream = response.stream
         self._chunks = aiter(response.stream)
-        for name, value in response.headers.raw:
+        for name, value in raw_headers(response):
             name = name.lower()
             if name == b"content-type":
                 self.content_type = value.partition(b";")[0].strip().lower()
@@ -68,6 +70,10 @@ class Reply:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stream.aclose()
+
+    def attach(self, tap: Tap) -> None:
+        if isinstance(self._stream, Body) and not isinstance(self._chunks, _Inflated):
+            self._stream.attach(tap)
 
     async def read(self) -> bytes:
         """The next bytes of the body, and none at its end."""

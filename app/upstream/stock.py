@@ -9,7 +9,8 @@ from typing import Any
 
 import httpx
 
-from app.upstream.pool import Headers
+from app.upstream.messages import Headers
+from app.upstream.pool import Tap
 
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=None)
 
@@ -28,6 +29,7 @@ class StockConnection:
         self, tls: ssl.SSLContext, connect_timeout: float, proxy: str | None, closing: set[asyncio.Task[None]]
     ) -> None:
         self.answered = False
+        self.tap: Tap | None = None
         self.reusable = False
         self._transport = httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=proxy)
         self._timeouts = {"connect": connect_timeout}

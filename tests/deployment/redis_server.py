@@ -1,24 +1,18 @@
 """A real Redis on loopback that a test can stop, freeze and restart empty."""
 
 import contextlib
-import os
-import shutil
 import signal
 import subprocess
 import time
 
-import pytest
 import redis
 
-from tests.benchmarks.processes import free_ports
+from tests.deployment.programs import program, restartable_port
 
 
 class RedisServer:
     def __init__(self):
-        self.program = shutil.which("redis-server") or shutil.which("valkey-server")
-        if self.program is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
-        (self.port,) = free_ports(1)
+        self.program, self.port = program("redis-server"), restartable_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
 
