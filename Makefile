@@ -4,9 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
-SEPARATE := tests/real_engine tests/deployment tests/browser tests/packaging
+SEPARATE := tests/real_engine tests/deployment tests/browser tests/packaging tests/chaos
 
-.PHONY: demo test lint test-engines test-deploy test-browser test-packaging pins
+.PHONY: demo test lint test-engines test-deploy test-browser test-packaging test-chaos pins
 
 demo: .venv/.runtime
 	@$(BIN)/tidegate demo $(ARGS)
@@ -32,6 +32,9 @@ test-browser: .venv/.dev
 
 test-packaging: .venv/.dev
 	$(PYTEST) tests/packaging $(ARGS)
+
+test-chaos: .venv/.dev
+	$(PYTEST) tests/chaos $(ARGS)
 
 pins:
 	$(PYTHON) -m venv --clear .venv-pins
