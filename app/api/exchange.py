@@ -229,11 +229,13 @@ class Exchange:
         self._progress = monotonic()
         size = len(body)
         headers += (_JSON, (b"content-length", b"%d" % size), (b"x-request-id", self.request_id.encode()))
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
-        for start in range(0, size, SEND_STEP):
-            end = start + SEND_STEP
-            await self._send({"type": "http.response.body", "body": body[start:end], "more_body": end < size})
-            self._progress = monotonic()
+        direct = self._connection if size <= SEND_STEP else None
+        if not (direct and direct.write_response(self._send, status, headers, body)):
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+            for start in range(0, size, SEND_STEP):
+                piece, more = body[start : start + SEND_STEP], start + SEND_STEP < size
+                await self._send({"type": "http.response.body", "body": piece, "more_body": more})
+                self._progress = monotonic()
         self.sending = False
         self._ended = True
 

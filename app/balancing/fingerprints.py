@@ -6,6 +6,7 @@ A name is the prefix's length and, in its low 32 bits, a checksum.
 """
 
 from collections.abc import Container
+from functools import lru_cache
 from zlib import crc32
 
 FIRST_PIECES, LAST_PIECES = 32, 16  # A long conversation is known by its first and its latest messages.
@@ -70,9 +71,15 @@ def _marks(size: int, step: int) -> list[int]:
     Two texts that end differently share a mark near where they part, so the marks are dense near the end
     and only logarithmic in number.
     """
-    marks = {size}
-    while step < size:
-        top = size - size % step
+    marks = _round_marks(size - size % step, step)
+    return marks if marks[-1:] == [size] else [*marks, size]
+
+
+@lru_cache(maxsize=4096)
+def _round_marks(end: int, step: int) -> list[int]:
+    marks: set[int] = set()
+    while step <= end:
+        top = end - end % step
         marks.update((top, top - step, top - 2 * step))
         step *= 2
     return sorted([mark for mark in marks if mark >= SHORTEST])

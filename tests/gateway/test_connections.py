@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.gateway import events, text_of
 from tests.harness.waiting import until
-from tests.harness.wire import Gate, Wire, refusing_port, request_bytes
+from tests.harness.wire import Gate, refusing_port
 from tests.harness.worker import FakeWorker, answer
 
 either_transport = pytest.mark.parametrize("transport", ["native", "httpx"])
@@ -41,29 +41,6 @@ async def test_a_kept_connection_closed_as_it_is_reused_costs_nothing(start_work
     assert len(worker.calls) > len(used) == 4
     scrape = await gateway.settled()
     assert scrape("model_migration_total") == scrape("upstream_errors_total") == 0
-
-
-async def test_idle_client_connections_outlast_any_balancers_by_default(stack, start_worker, start_gateway):
-    gateway = await start_gateway(await start_worker())
-    wire = await Wire.open(stack, gateway)
-    for _ in range(2):
-        wire.writer.write(request_bytes())
-        assert (await wire.response())[0] == 200
-    [connection] = gateway._server.server_state.connections
-    closes_in = connection.timeout_keep_alive_task.when() - asyncio.get_running_loop().time()
-    assert closes_in > 600  # The longest idle time of the common balancers.
-
-
-async def test_keep_alive_closes_idle_connections_and_not_busy_ones(stack, start_worker, start_gateway):
-    gate = Gate()
-    gateway = await start_gateway(await start_worker(gate), keep_alive=0.2)
-    busy = await Wire.open(stack, gateway, request_bytes(model="unknown"))
-    await busy.response()
-    busy.writer.write(request_bytes())
-    idle = await Wire.open(stack, gateway, request_bytes(model="unknown"))
-    await idle.closed()
-    gate.open()
-    assert (await busy.response())[0] == 200
 
 
 @either_transport

@@ -76,3 +76,13 @@ def test_a_huge_event_in_tiny_writes_is_not_searched_again_and_again():
 
 def test_the_error_field_of_old_llama_cpp_builds_is_an_error_event():
     assert framed(b'error: {"code":500}\n\n') == [(b"error", b'{"code":500}')]
+
+
+@settings(max_examples=300)
+@given(streams, streams, st.sampled_from(ENDINGS))
+def test_a_lone_event_is_what_feeding_it_would_give(before, inside, ending):
+    framer, chunk = Framer(), b"data: {" + inside + ending
+    framer.feed(before)
+    if (data := framer.lone_event(chunk)) is not None:
+        assert framer.feed(chunk) == [(b"", data)]
+    assert Framer().lone_event(b"data: {}\n\n") == b"{}"
