@@ -26,6 +26,11 @@ class GatewayError(Exception):
         self.retry_after = retry_after
 
     @property
+    def summary(self) -> str:
+        """The message, as logs, spans and the admin API may show it."""
+        return self.message
+
+    @property
     def migratable(self) -> bool:
         return self.may_move and exhaustion_behind(self) is None
 
@@ -60,6 +65,10 @@ class RefusedByWorker(InvalidRequest):
     """The worker finds the request wrong. Its status and code are passed on."""
 
     code: Any
+
+    @property
+    def summary(self) -> str:
+        return "The worker refused the request."  # Its own words may quote the prompt.
 
 
 class InvalidApiKey(GatewayError):
@@ -147,9 +156,15 @@ class Evicted(GatewayError):
     """An operator asked for a worker's requests to move now."""
 
     status, code, error_type, may_move = 502, "upstream_error", "upstream", True
+    kind = "evicted"
 
 
 FAULT_KINDS = ("connect", "timeout", "stall", "disconnect", "status", "malformed", "busy")
+
+
+def kind_of(error: GatewayError) -> str:
+    """The most exact word for a failure."""
+    return error.kind if isinstance(error, WorkerFault | Evicted) else error.error_type
 
 
 def exhaustion_behind(error: BaseException) -> ResourceExhausted | None:

@@ -62,6 +62,11 @@ class Record:
         return "served" if self.error is None else _OUTCOME_OF.get(self.error.error_type, "errored")
 
     @property
+    def status_line(self) -> int:
+        """The HTTP status that was sent, or is about to be. A stream that fails has long said 200."""
+        return self.http_status or (self.error.status if self.error else 200)
+
+    @property
     def duration(self) -> float:
         assert self.ended is not None
         return self.ended - self.began

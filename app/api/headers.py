@@ -12,7 +12,10 @@ def request_id(headers: dict[bytes, bytes]) -> str:
     return given.decode() if given and _SANE_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
 
 
-def presented_key(headers: dict[bytes, bytes]) -> bytes | None:
+def bearer_key(headers: dict[bytes, bytes]) -> bytes:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-    bearer = key.strip() if scheme.lower() == b"bearer" else None
-    return bearer or headers.get(b"x-api-key")
+    return key.strip() if scheme.lower() == b"bearer" else b""
+
+
+def presented_key(headers: dict[bytes, bytes]) -> bytes | None:
+    return bearer_key(headers) or headers.get(b"x-api-key")

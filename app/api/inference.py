@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from app.api.exchange import Exchange
 from app.api.schemas import openapi_for
 from app.errors import GatewayError, verdict
-from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS, Endpoint
+from app.protocol.endpoints import ALL_ENDPOINTS, Endpoint
 from app.router.lifecycle import Router
 
 log = logging.getLogger("tidegate")
@@ -41,7 +41,7 @@ class InferenceRoute(Response):
 def declare_inference_routes(app: FastAPI, router: Router) -> dict[Endpoint, ASGIApp]:
     """Returns the handlers, to be dispatched ahead of FastAPI's middleware."""
     handlers: dict[Endpoint, ASGIApp] = {}
-    for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS):
+    for endpoint in ALL_ENDPOINTS:
         handler = handlers[endpoint] = InferenceRoute(router, endpoint)
         app.add_api_route(
             endpoint.path,

@@ -76,12 +76,12 @@ class Reloader:
             if await asyncio.to_thread(_contents, list(seen)) != seen:
                 return  # It was written to meanwhile, which the next polls will see.
             self._check(settings, seen)
+            self._apply(settings)
         except SettingsError as error:
             self._refuse(str(error), seen, news=news)
         except Exception as error:  # Its text could quote the file, and so a key.
-            self._refuse(f"the settings could not be read: {type(error).__name__}", seen, news=news)
+            self._refuse(f"the settings could not be used: {type(error).__name__}", seen, news=news)
         else:
-            self._apply(settings)
             files = self._files()
             unseen = await asyncio.to_thread(_contents, [path for path in files if path not in seen])
             self._handled = {path: (seen | unseen)[path] for path in files}

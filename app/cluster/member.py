@@ -176,8 +176,8 @@ class Member:
         if not self._warned:
             self._warned = True
             log.warning("Redis is out of reach", extra={"cause": cause, "replicas": len(self.replicas)})
-        self._spending.go_alone(len(self.replicas), now)
         if now - self._last_contact >= GRACE:
+            self._spending.go_alone(len(self.replicas), now)
             self._permit({name: stake.ask for name, stake in self._plan(now).items()})
 
     def _permit(self, shares: dict[str, int]) -> None:

@@ -57,10 +57,10 @@ class SharedSpending:
             return 0.0
         if self._seen is None:  # Its total covers a time that we know nothing of, so take its level.
             return max(0.0, bucket.level(now) - level)
-        before = self._seen.get(replica, {}).get(tenant)
-        if before is None:  # It is new, or back from being cut off.
-            return max(0.0, min(spending.spent[unit], bucket.per_minute - level))
-        return spending.spent[unit] - before.spent[unit]
+        if replica not in self._seen:  # It is new or back, and most of what it lacks we lack too.
+            return max(0.0, min(spending.spent[unit], bucket.level(now) - level))
+        before = self._seen[replica].get(tenant)
+        return spending.spent[unit] - (before.spent[unit] if before else 0)
 
     def _own_spending(self, bucket: Bucket | None) -> float:
         if bucket is None:

@@ -12,12 +12,14 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from app.cluster.state import NEWS_CHANNEL, REPLICAS_KEY, RESPONSE_KEY, Standing
+from app.errors import NoWorkerAvailable
 from app.router.custody import Holding
 
 LEASE = 6.0  # A replica that has been silent this long loses its slots.
 TIMEOUT = 1.0
 RESPONSE_LIFETIME = 24 * 3600
-MAX_PENDING_WRITES = 64
+# Together well below redis-py's 100 connections, so that clients can never crowd out the lease's renewal.
+MAX_PENDING_WRITES, MAX_LOOK_UPS = 64, 16
 
 _EXCHANGE = """
 local me, mine, lease = ARGV[1], cjson.decode(ARGV[2]), tonumber(ARGV[3])
@@ -68,6 +70,7 @@ class Store:
         self._redis = Redis.from_url(url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
         self._exchange = self._redis.register_script(_EXCHANGE)
         self._writes: set[asyncio.Task[None]] = set()
+        self._look_ups = asyncio.Semaphore(MAX_LOOK_UPS)
         self._reachable = False
 
     async def exchange(self, standing: Standing, *, announce: bool) -> View:
@@ -115,13 +118,16 @@ class Store:
             task.add_done_callback(self._writes.discard)
 
     async def look_up(self, response_id: str) -> Holding | None:
-        with contextlib.suppress(*_FAILURES):
-            async with asyncio.timeout(TIMEOUT):
-                for pause in (0, 0.05) if self._reachable else ():  # Its replica may still be writing it.
-                    await asyncio.sleep(pause)
-                    if found := await self._redis.get(_response_key(response_id)):
-                        return msgspec.json.decode(found, type=Holding)
-        return None
+        if self._reachable:
+            with contextlib.suppress(*_FAILURES):
+                async with asyncio.timeout(TIMEOUT):
+                    for pause in (0, 0.05):  # Its replica may still be writing it.
+                        await asyncio.sleep(pause)
+                        async with self._look_ups:
+                            if found := await self._redis.get(_response_key(response_id)):
+                                return msgspec.json.decode(found, type=Holding)
+                    return None
+        raise NoWorkerAvailable("The gateway cannot find out now which worker holds this response.")
 
     async def _write(self, key: bytes, value: bytes) -> None:
         with contextlib.suppress(*_FAILURES):

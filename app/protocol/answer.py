@@ -70,6 +70,7 @@ class Answer:
         self.usage: Usage | None = None
         self.done = False  # The worker sent `[DONE]`.
         self.splice: Splice | None = None
+        self.response_id: str | None = None  # Under which the worker stores it, if it does.
         self._request = request
         self._wants_usage = request.wants_usage
         self._usage_sent = False

@@ -86,3 +86,5 @@ STORED_ENDPOINTS = (
     Endpoint("responses_cancel", f"{_BY_ID}/cancel", "Cancel a response", uses_tokens=False),
     Endpoint("responses_delete", _BY_ID, "Delete a response", method="DELETE", uses_tokens=False),
 )
+
+ALL_ENDPOINTS = (*ENDPOINTS, *STORED_ENDPOINTS)

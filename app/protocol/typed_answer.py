@@ -55,7 +55,6 @@ class TypedAnswer(Answer):
     def __init__(self, request: Request) -> None:
         super().__init__(request, "endpoint")
         assert request.endpoint.stream is not None
-        self.response_id: str | None = None
         self._grammar = GRAMMARS[request.endpoint.stream]
         self._to_finish = request.choices if request.endpoint.stream == "images" else 1
         # A background response's id is wanted at once, to cancel it by.
@@ -65,6 +64,9 @@ class TypedAnswer(Answer):
     @property
     def whole(self) -> bool:
         return self._finishes >= self._to_finish
+
+    def accept_token(self, data: bytes) -> bool:
+        return False
 
     def rejoin(self, carried_tokens: int = 0) -> None:
         self.done, self.usage, self.response_id = False, None, None

@@ -104,20 +104,23 @@ class Attempt:
         self._job.record.output_tokens = tokens
         return answer.finish_at_limit(tokens) + answer.closing()
 
+    def interrupt(self, error: GatewayError) -> None:
+        self._scope.interrupt(error)
+
     def check(self, now: float) -> None:
         worker, relay = self._link.worker, self._relay
-        silence, evicted = now - relay.heard, worker.evict_before >= self._record.began
+        silence = now - relay.heard
         # What is being sent has been entered in the transcript, so a send is never interrupted.
-        if (silence < self._quiet and not evicted) or self._job.client.sending:
+        if (silence < self._quiet and not worker.evicting) or self._job.client.sending:
             return
-        if evicted and self._migration.has_somewhere_to_go():
-            self._scope.interrupt(Evicted("The worker was taken out of service."))
+        if worker.evicting and self._migration.reserve_destination():
+            self.interrupt(Evicted("The worker was taken out of service."))
         elif silence < self._quiet:
             return
         elif self._is_stalled(silence):
-            self._scope.interrupt(Stalled(f"The worker stopped answering for {silence:.3g} s."))
+            self.interrupt(Stalled(f"The worker stopped answering for {silence:.3g} s."))
         elif silence >= self._link.settings.response_timeout:
-            self._scope.interrupt(ResponseTimeout(f"The worker did not answer within {silence:.3g} s."))
+            self.interrupt(ResponseTimeout(f"The worker did not answer within {silence:.3g} s."))
         elif relay.flowing and not self._suspected:
             self._suspected = True
             self._link.probe_now.set()

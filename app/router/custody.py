@@ -16,11 +16,13 @@ class Holding(NamedTuple):
 
 
 class SharedCustody(Protocol):
-    """How other replicas learn of a response. Neither call fails."""
+    """How other replicas learn of a response."""
 
-    def publish(self, response_id: str, holding: Holding) -> None: ...
+    def publish(self, response_id: str, holding: Holding) -> None:
+        """Never fails."""
 
-    async def look_up(self, response_id: str) -> Holding | None: ...
+    async def look_up(self, response_id: str) -> Holding | None:
+        """Raises NoWorkerAvailable if it cannot find out."""
 
 
 class Custody:

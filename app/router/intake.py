@@ -26,7 +26,7 @@ class Intake:
         """Fills in the record's labels and workload."""
         record.stream = request.stream
         reference = reference_in(request)
-        holding = await self.custody.find(reference, tenant.name) if reference else None
+        holding = await self.custody.find(reference, tenant.identity) if reference else None
         pool = self.pool_for(tenant, request.model or (holding.model if holding else None))
         if tenant.models is not None and sum(name.lower() == "model" for name in request.fields) > 1:
             # Ollama reads member names in any case, and would serve whichever came last.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Protocol, Self
 
-from app.errors import GatewayError
+from app.errors import GatewayError, verdict
 
 
 class Interruptible:
@@ -50,6 +50,8 @@ class Interruptible:
 class Watched(Protocol):
     def check(self, now: float) -> None: ...
 
+    def interrupt(self, error: GatewayError) -> None: ...
+
 
 class Watch:
     """One clock for every time limit, so that neither a request nor a token needs a timer of its own."""
@@ -74,4 +76,5 @@ class Watch:
                     watched.check(now)
                 except Exception as error:  # One request's bug must not stop every other's timeouts.
                     self.watched.discard(watched)
+                    watched.interrupt(verdict(error))
                     loop.call_exception_handler({"message": "a time-limit check failed", "exception": error})

@@ -56,7 +56,7 @@ class Router:
             request = await client.read_request(lease, settings.max_body_bytes)
             job = await self.intake.identify(client, request, tenant, record)
             self.books.start(record)
-            with tenant.allowance(record, record.began), self.admission.claim(job.demand) as claim:
+            with tenant.allowance(record), self.admission.claim(job.demand) as claim:
                 await self._answer(job, claim)
 
     async def _answer(self, job: Job, claim: Claim) -> None:
@@ -64,7 +64,6 @@ class Router:
         budget = self.budgets[job.pool]
         budget.earn(PER_REQUEST)
         migration = Migration(job, self.fleet, self.admission, budget)
-        migration.pinned = job.reference is not None
         with Blame(self.fleet, self.monitor, job.request.body) as blame:
             while True:
                 try:

@@ -11,6 +11,7 @@ from app.errors import (
     ConnectFailed,
     Evicted,
     GatewayError,
+    InvalidRequest,
     NotFound,
     NoWorkerAvailable,
     RefusedByWorker,
@@ -38,7 +39,6 @@ NOT_CONTINUED = (
 
 class Migration:
     def __init__(self, job: Job, fleet: Fleet, admission: Admission, budget: RetryBudget) -> None:
-        self.pinned = False  # Only one worker has what the request refers to.
         self._job = job
         self._fleet = fleet
         self._admission = admission
@@ -94,7 +94,7 @@ class Migration:
             self._give_up(obstacle)
         if self._costs_a_retry(failure):
             if not self._budget.spend(monotonic()):
-                self._give_up("retry_budget")
+                self._give_up()
             self._spent += 1
         self._moves += counts
         if mid_answer:
@@ -109,16 +109,20 @@ class Migration:
         if counts_as_move and self._moves >= limit:
             return "limit_reached" if limit else "disabled"
         others = [worker for worker in job.pool.serving if worker not in self._tried]
-        if not others or self.pinned:
+        if not others or job.reference is not None:
             return "no_worker"
         if all(self.suits(worker) is False for worker in others):
             return "disabled" if self._fleet.settings.continuation == "off" else "unsupported"
         return None
 
-    def has_somewhere_to_go(self) -> bool:
+    def reserve_destination(self) -> bool:
         """For a request that is doing well, and should not move only to wait."""
-        free = self._admission.room(self._job.pool).free_workers()
-        return self.obstacle(counts_as_move=False) is None and any(map(self.suits, free))
+        for worker in self._admission.room(self._job.pool).free_workers():
+            if len(worker.holders) + worker.promised < worker.limit and self.suits(worker):
+                possible = self.obstacle(counts_as_move=False) is None
+                worker.promised += possible
+                return possible
+        return False
 
     def suits(self, worker: Worker) -> bool | None:
         job = self._job
@@ -174,7 +178,10 @@ class Migration:
 
     @cached_property
     def _has_tools(self) -> bool:
-        return bool(self._job.request.get("tools"))
+        try:
+            return bool(self._job.request.get("tools"))
+        except InvalidRequest:  # The engine could read them, though we cannot.
+            return True
 
     def _is_shunned(self, worker: Worker) -> bool:
         """An open breaker is not worth waiting for, unless the worker that it yields to is going down."""
@@ -191,7 +198,7 @@ class Migration:
             try:
                 prefills = self._author.dialect.prefills and not starts_over
                 self._continuation = Continuation(job.request, prefills=prefills)
-            except ValueError:
+            except (ValueError, InvalidRequest):
                 job.answer.obstacle = "prompt_shape"
         return job.answer.obstacle
 
@@ -206,7 +213,8 @@ class Migration:
         free, self._had_free_move = was_aboard and not self._had_free_move, True
         return not free
 
-    def _give_up(self, reason: str) -> NoReturn:
+    def _give_up(self, reason: str | None = None) -> NoReturn:
+        """`reason` is for a stream that was cut short."""
         pool = self._job.pool
         if self._broken_by is not None:
             self._job.record.not_continued = reason

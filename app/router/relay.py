@@ -16,7 +16,6 @@ from app.protocol.answer import Answer
 from app.protocol.prompt import BYTES_PER_TOKEN
 from app.protocol.replies import MAX_REPLY_BYTES, ErrorInReply, Garbled, Usage, read_unary
 from app.protocol.sse import Framer
-from app.protocol.typed_answer import TypedAnswer
 from app.router.custody import Holding
 from app.router.job import Job
 from app.upstream.failures import classify, excerpt
@@ -63,11 +62,15 @@ class Relay:
         except ErrorInReply as found:
             raise classify(link, None, found.body, sent, mid_answer=self.flowing) from None
         except Garbled as found:
-            raise MalformedReply(found.problem, detail=excerpt(link, found.body, sent)) from None
+            raise MalformedReply(found.problem, detail=self._excerpt(found.body, sent)) from None
         except (Disconnected, MalformedReply) as fault:
             if chunks:
-                fault.detail = f"{fault.detail}; body: {excerpt(link, chunks[0], sent)}".removeprefix("; ")
+                fault.detail = f"{fault.detail}; body: {self._excerpt(chunks[0], sent)}".removeprefix("; ")
             raise
+
+    def _excerpt(self, body: bytes, sent: bytes) -> str:
+        """A stored response may quote an earlier prompt, which is not here to be masked."""
+        return "(withheld)" if self._job.reference else excerpt(self._link, body, sent)
 
     async def _failure(self, reply: Reply, sent: bytes) -> GatewayError:
         chunks: list[bytes] = []
@@ -92,8 +95,7 @@ class Relay:
             client.write_events(chunk, now)
             return True
 
-        if not isinstance(answer, TypedAnswer):
-            reply.attach(pass_token)
+        reply.attach(pass_token)
         try:
             while not answer.done and (chunk := await reply.read()):
                 out = b""
@@ -124,14 +126,13 @@ class Relay:
         record = self._job.record
         self.flowing = True
         record.first_output = record.first_output or monotonic()
-        if isinstance(answer, TypedAnswer):
-            self._note_stored(answer.response_id)
+        self._note_stored(answer.response_id)
         self._on_first_output()
 
     def _note_stored(self, response_id: str | None) -> None:
         job = self._job
         if job.custody and response_id:
-            holding = Holding(job.demand.tenant.name, job.pool.model, self._link.worker.config.url)
+            holding = Holding(job.demand.tenant.identity, job.pool.model, self._link.worker.config.url)
             job.custody.remember(response_id, holding)
 
     def _estimate_output(self, body: bytes) -> int:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from app.accounting.record import AttemptRecord, Record
-from app.errors import Evicted, GatewayError, RefusedByWorker
+from app.errors import GatewayError, kind_of
 
 EVENTS_KEPT = 50
 REQUESTS_KEPT = 4096
@@ -90,13 +90,4 @@ def _attempt(record: Record, attempt: AttemptRecord) -> dict[str, Any]:
 def _cause(error: GatewayError | None) -> dict[str, str | None]:
     if error is None:
         return {"kind": None, "cause": None}
-    return {"kind": kind_of(error), "cause": cause_of(error)}
-
-
-def kind_of(error: GatewayError) -> str:
-    return "evicted" if isinstance(error, Evicted) else getattr(error, "kind", error.error_type)
-
-
-def cause_of(error: GatewayError) -> str:
-    """A worker's own words may quote the prompt."""
-    return "The worker refused the request." if isinstance(error, RefusedByWorker) else error.message
+    return {"kind": kind_of(error), "cause": error.summary}

@@ -51,7 +51,7 @@ class Gauges(Collector):
         yield self._gauge("worker_active_requests", "Requests that hold its slots.", label, rows)
         rows = [((w.name,), w.breaker.state(now) != "closed") for w in workers]
         yield self._gauge("worker_breaker_open", "1 while it is out for failing real requests.", label, rows)
-        rows = [((w.name,), now < max(w.pressure_until, w.backoff_until)) for w in workers]
+        rows = [((w.name,), w.is_busy(now)) for w in workers]
         yield self._gauge(
             "worker_busy", "1 while it gets nothing new because it says it is full.", label, rows
         )

@@ -6,13 +6,13 @@ from prometheus_client import CollectorRegistry
 from prometheus_fastapi_instrumentator.metrics import Info
 
 from app.accounting.record import Record
-from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
+from app.protocol.endpoints import ALL_ENDPOINTS
 from app.telemetry.series import Counter, Histogram
 
 _FINE = (0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 7.5, 10, 30, 60)
 _COARSE = (0.1, 0.5, 1)
 _METHODS = frozenset(method.value for method in HTTPMethod)
-_ROUTES = {endpoint.name: (endpoint.method, endpoint.path) for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS)}
+_ROUTES = {endpoint.name: (endpoint.method, endpoint.path) for endpoint in ALL_ENDPOINTS}
 
 
 class HttpSeries:
@@ -37,7 +37,7 @@ class HttpSeries:
         pass
 
     def settled(self, record: Record) -> None:
-        status = str(record.http_status or (record.error.status if record.error else 200))
+        status = str(record.status_line)
         self._observe(
             _ROUTES[record.endpoint], status, record.request_bytes, record.response_bytes, record.duration
         )

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from app.accounting.record import AttemptRecord, Record
-from app.errors import RefusedByWorker
+from app.errors import RefusedByWorker, kind_of
 from app.protocol import codec
 
 FLUSH_DELAY = 0.05
@@ -45,12 +45,12 @@ def write_to_stderr(lines: bytes) -> None:
 
 
 class RequestLog:
-    """Bypasses `logging` and writes in batches: through it, the line would cost a tenth of the request."""
+    """Bypasses `logging`, which would cost a tenth of each request, and works in batches."""
 
     def __init__(self, enabled: Callable[[], bool]) -> None:
         self.write: Callable[[bytes], None] = write_to_stderr
         self._enabled = enabled
-        self._lines: list[bytes] = []
+        self._records: list[Record] = []
 
     def started(self, record: Record) -> None:
         pass
@@ -58,20 +58,22 @@ class RequestLog:
     def settled(self, record: Record) -> None:
         if not self._enabled():
             return
-        if not self._lines:
+        if not self._records:
             asyncio.get_running_loop().call_later(FLUSH_DELAY, self.flush)
-        self._lines.append(codec.dumps(describe(record)))
+        self._records.append(record)
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        if lines:
-            self.write(b"\n".join(lines) + b"\n")
+        records, self._records = self._records, []
+        if records:
+            epoch = time.time() - time.monotonic()
+            self.write(b"\n".join([codec.dumps(_describe(record, epoch)) for record in records]) + b"\n")
 
 
-def describe(record: Record) -> dict[str, Any]:
-    error = record.error
+def _describe(record: Record, epoch: float) -> dict[str, Any]:
+    """`epoch` is the time of day at which the record's clock stood at zero."""
+    error, duration = record.error, record.duration
     line: dict[str, Any] = {
-        "time": datetime.fromtimestamp(time.time(), UTC),
+        "time": datetime.fromtimestamp(epoch + record.began + duration, UTC),
         "level": "info",
         "event": "request",
         "request_id": record.id,
@@ -82,7 +84,7 @@ def describe(record: Record) -> dict[str, Any]:
         "worker": record.worker,
         "outcome": record.outcome,
         "status": error.status if error else 200,
-        "duration": _seconds(record.duration),
+        "duration": _seconds(duration),
         "queue_wait": _seconds(record.queue_wait),
         "time_to_first_token": _seconds(record.first_output and record.first_output - record.began),
         "input_tokens": record.input_tokens,
@@ -90,10 +92,7 @@ def describe(record: Record) -> dict[str, Any]:
         "tokens_estimated": not record.usage_reported,
     }
     if error is not None:
-        # A worker's refusal may quote the prompt.
-        line["error"] = (
-            "The worker refused the request." if isinstance(error, RefusedByWorker) else error.message
-        )
+        line["error"] = error.summary
         line["error_type"] = error.error_type
     if record.not_continued:
         line["not_continued"] = record.not_continued
@@ -106,7 +105,7 @@ def _failure(attempt: AttemptRecord) -> dict[str, Any]:
     error = attempt.error
     assert error is not None
     cause = f"status {error.status}" if isinstance(error, RefusedByWorker) else error.detail or error.message
-    return {"worker": attempt.worker, "kind": getattr(error, "kind", error.error_type), "cause": cause}
+    return {"worker": attempt.worker, "kind": kind_of(error), "cause": cause}
 
 
 def _seconds(value: float | None) -> float | None:

@@ -1,6 +1,6 @@
 """Counters and histograms for one thread.
 
-prometheus-client's own take a lock and check their labels on every update, which came to a sixth of a
+prometheus-client's own take a lock and check their labels on every update, which would be a sixth of a
 request's cost. These are only ever touched on the event loop, and the library still does the rendering.
 """
 

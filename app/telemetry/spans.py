@@ -18,12 +18,11 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from app.accounting.record import UNKNOWN_MODEL, AttemptRecord, Record
-from app.errors import GatewayError
-from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
-from app.telemetry.activity import cause_of, kind_of
+from app.errors import GatewayError, kind_of
+from app.protocol.endpoints import ALL_ENDPOINTS
 from app.workers.fleet import Fleet
 
-_ENDPOINTS = {endpoint.name: endpoint for endpoint in (*ENDPOINTS, *STORED_ENDPOINTS)}
+_ENDPOINTS = {endpoint.name: endpoint for endpoint in ALL_ENDPOINTS}
 # Where the conventions have no name for an operation, it is the endpoint's.
 _OPERATIONS = {
     **dict.fromkeys(("chat_completions", "responses", "messages"), "chat"),
@@ -109,7 +108,7 @@ def _about_request(record: Record) -> dict[str, Any]:
     facts = {
         "http.request.method": endpoint.method,
         "http.route": endpoint.path,
-        "http.response.status_code": record.http_status or (record.error.status if record.error else 200),
+        "http.response.status_code": record.status_line,
         "gen_ai.response.time_to_first_chunk": None if first is None else first - record.began,
         "tidegate.request_id": record.id,
         "tidegate.tenant": record.tenant,
@@ -132,7 +131,7 @@ def _fail(span: Span, error: GatewayError | None, kind: object) -> None:
     if error is not None:
         span.set_attribute("error.type", str(kind))
         if error.status >= 500:  # A caller's mistake, or its leaving, is no fault of the service.
-            span.set_status(StatusCode.ERROR, cause_of(error))
+            span.set_status(StatusCode.ERROR, error.summary)
 
 
 def _wall(epoch: int, reading: float) -> int:

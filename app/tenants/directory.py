@@ -1,7 +1,10 @@
 """From a key to its tenant."""
 
+import hashlib
 import hmac
 import secrets
+
+from pydantic import SecretStr
 
 from app.errors import InvalidApiKey
 from app.settings import Settings
@@ -22,7 +25,11 @@ class Directory:
         plain = [(f"key-{position}", (key,), None) for position, key in enumerate(settings.api_keys, 1)]
         known, self.tenants, self._by_digest = self.tenants, {}, {}
         for name, keys, config in [*entries, *plain] or [(ANONYMOUS, (), None)]:
-            tenant = self.tenants[name] = known.get(name) or Tenant(name)
+            identity = _identity_of(keys[0]) if keys and config is None else name
+            tenant = known.get(name)
+            if tenant is None or tenant.identity != identity:
+                tenant = Tenant(name, identity=identity)
+            self.tenants[name] = tenant
             tenant.configure(config)
             self._by_digest |= {self._digest(key.get_secret_value().encode()): tenant for key in keys}
 
@@ -39,3 +46,8 @@ class Directory:
     def _digest(self, key: bytes) -> bytes:
         """Only salted digests are compared, so the time taken tells nothing about any key."""
         return hmac.digest(self._salt, key, "sha256")
+
+
+def _identity_of(key: SecretStr) -> str:
+    """`key-N` will not do: when a key is revoked, the next one inherits its position."""
+    return f"key:{hashlib.sha256(key.get_secret_value().encode()).hexdigest()[:16]}"

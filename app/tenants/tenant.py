@@ -12,8 +12,9 @@ PRIORITIES = ("high", "normal", "low")  # A priority is its position here: the l
 
 
 class Tenant:
-    def __init__(self, name: str, clock: Callable[[], float] = monotonic) -> None:
+    def __init__(self, name: str, clock: Callable[[], float] = monotonic, identity: str = "") -> None:
         self.name = name
+        self.identity = identity or name  # What owns its stored responses.
         self.clock = clock
         self.duration = 0.0  # The recent mean of its requests that reached a worker.
         self.active = 0
@@ -39,9 +40,9 @@ class Tenant:
         name = asked.decode("latin-1").strip().lower() if asked else None
         return max(self.priority, PRIORITIES.index(name)) if name in PRIORITIES else self.priority
 
-    def allowance(self, record: Record, now: float) -> "Allowance":
+    def allowance(self, record: Record) -> "Allowance":
         """Raises RateLimited."""
-        now = max(now, self.clock())  # Its upload may have taken a while.
+        now = self.clock()
         if self.max_concurrency is not None and self.active + self.active_elsewhere >= self.max_concurrency:
             message = f"You are at your limit of {self.max_concurrency} concurrent requests."
             raise RateLimited(message, retry_after=max(1.0, self.duration / 2))

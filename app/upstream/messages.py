@@ -1,6 +1,6 @@
 """httpx's request and response, without the cost of their constructors.
 
-Those copy the URL and normalise every header, which came to a tenth of a request's cost. These keep the
+Those copy the URL and normalise every header, which would be a tenth of a request's cost. These keep the
 raw values, which is all that the native transport and `Reply` read, and become whole on first use of
 anything else.
 """

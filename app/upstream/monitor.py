@@ -77,7 +77,7 @@ class Monitor:
             return self._no_tls
         ca_file = worker.config.ca_file or self._fleet.settings.worker_ca_file
         if ca_file not in self._tls:
-            self._tls[ca_file] = _trusting(ca_file) if ca_file else httpx.create_ssl_context()
+            self._tls[ca_file] = _trusting(ca_file)
         return self._tls[ca_file]
 
     async def _watch(self, link: Link) -> None:
@@ -157,9 +157,10 @@ class Monitor:
             self._fleet.refresh()
 
 
-def _trusting(ca_file: Path) -> ssl.SSLContext:
+def _trusting(ca_file: Path | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:  # It was good when the settings were read.
-        log.warning("a CA file cannot be used", extra={"file": str(ca_file), "cause": str(error)})
+        return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    except OSError as error:  # It was good when the settings were read, or the environment names it.
+        name = str(ca_file or "SSL_CERT_FILE")
+        log.warning("a CA file cannot be used", extra={"file": name, "cause": str(error)})
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody.

@@ -125,12 +125,15 @@ class NativeConnection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail(httpx.RemoteProtocolError, f"invalid HTTP: {error}")
-        chunks, waiter = self._chunks, self._waiter
-        awaited = waiter is not None and not waiter.done() and not self._complete
-        if self.tap is not None and awaited and len(chunks) == 1 and self.tap(chunks[0]):
-            chunks.clear()
-            self._unread = 0
-            return
+        chunks, tap, waiter = self._chunks, self.tap, self._waiter
+        if tap and waiter and len(chunks) == 1 and not (waiter.done() or self._complete):
+            try:
+                if tap(chunks[0]):
+                    chunks.clear()
+                    self._unread = 0
+                    return
+            except Exception as error:  # It is the reader's. The loop would blame the worker's connection.
+                waiter.set_exception(error)
         if self._overhead > MAX_HEAD_BYTES:
             self._fail(httpx.RemoteProtocolError, "invalid HTTP: the headers are too long")
         if self._unread > HIGH_WATER and not self._paused and self._transport and self._parser:

@@ -39,7 +39,7 @@ class Fleet:
             worker = self.workers[url]
             worker.config = worker.config if worker.config == config else config
             if worker.removed and not worker.draining:  # It is back, so its requests may stay.
-                worker.evict_before = 0.0
+                worker.evicting = False
             worker.models = config.models or worker.models
         for url, worker in self.workers.items():
             worker.removed = url not in wanted
@@ -101,6 +101,7 @@ class Fleet:
         for worker in workers:
             allowed = worker.allowed = self._allowed(worker, now)
             worker.limit = allowed if worker.share is None else min(allowed, worker.share)
+            worker.promised = 0
         for pool in self.pools.values():
             pool.overloaded = bool(pool.serving) and all(now < w.pressure_until for w in pool.serving)
         for listener in self.listeners:
@@ -119,7 +120,7 @@ class Fleet:
             pool.slots = sum(worker.slots for worker in pool.serving)
 
     def _allowed(self, worker: Worker, now: float) -> int:
-        if not worker.serving or now < worker.backoff_until or now < worker.pressure_until:
+        if not worker.serving or worker.is_busy(now):
             return 0
         allowed = worker.breaker.allows(worker.slots, now)
         return allowed if allowed == worker.slots or self._has_stand_ins(worker, now) else worker.slots

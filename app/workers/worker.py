@@ -47,12 +47,13 @@ class Worker:
         self.backoff_until = 0.0  # It said "busy" itself.
         self.pressure_until = 0.0  # Its own metrics say that it is full; this is when they go stale.
         self.draining = False
-        self.evict_before = 0.0  # Requests that began earlier are to move now.
+        self.evicting = False  # Its requests are to move as soon as they can.
         self.removed = False
         self.continues: dict[tuple[str, str], bool] = {}  # By model and endpoint, once probed.
 
         self.holders: set[object] = set()
         self.background = 0  # Holders that are the gateway's own probes.
+        self.promised = 0  # Free slots that evicted requests are on their way to. Lasts for one tick.
         self.outstanding = 0  # The holders' workload.
         self.allowed = 0  # The slots that its health permits.
         self.share: int | None = None  # Those that are this replica's, when replicas share them.
@@ -70,6 +71,10 @@ class Worker:
     @property
     def active(self) -> int:
         return len(self.holders) - self.background
+
+    def is_busy(self, now: float) -> bool:
+        """By its own word, or by its own metrics."""
+        return now < self.backoff_until or now < self.pressure_until
 
     def has_loaded(self, model: str) -> bool:
         return model in self.models and (self.loaded is None or model in self.loaded)

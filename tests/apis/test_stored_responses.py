@@ -3,6 +3,7 @@
 import openai
 import pytest
 
+from app.settings import Settings
 from tests.harness.gateway import BODIES, RESPONSES
 from tests.harness.other_apis import response
 from tests.harness.waiting import until
@@ -79,3 +80,21 @@ async def test_a_follow_up_never_moves_to_a_worker_that_lacks_its_history(gatewa
     with pytest.raises(openai.APIStatusError, match="No worker is up"):
         await responses.create(**BODIES[RESPONSES], previous_response_id=response_id)
     assert not any(worker.calls for worker in gateway.workers if worker is not holder)
+
+
+async def test_revoking_a_key_does_not_hand_its_responses_to_the_next(gateway):
+    made = {key: await gateway.sdk(key).responses.create(**BODIES[RESPONSES]) for key in ("sk-one", "sk-two")}
+    gateway.router.tenants.configure(Settings(api_keys=["sk-two"]))
+    responses = gateway.sdk("sk-two").responses
+    assert (await responses.retrieve(made["sk-two"].id)).id == made["sk-two"].id
+    with pytest.raises(openai.NotFoundError):
+        await responses.retrieve(made["sk-one"].id)
+
+
+async def test_a_garbled_stored_response_does_not_put_its_prompt_in_the_log(gateway):
+    response_id, holder = await create(gateway)
+    holder.behave = lambda call: call.reply(b'{"instructions": "my diagnosis')
+    with pytest.raises(openai.APIStatusError, match="502"):
+        await gateway.sdk("sk-one").responses.retrieve(response_id)
+    assert gateway.log[-1]["failed_attempts"][0]["kind"] == "malformed"
+    assert "diagnosis" not in str(gateway.log)

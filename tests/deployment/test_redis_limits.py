@@ -156,3 +156,12 @@ async def test_version_1_of_the_stored_state_is_read(redis, start_gateway, start
     other = {"authorization": "Bearer sk-b"}
     assert (await gateway.post(RESPONSES, headers=other, previous_response_id="resp_old")).status_code == 200
     assert all(key.startswith(b"tidegate:v1:") for key in redis.client.scan_iter())
+
+
+async def test_a_response_that_cannot_be_looked_up_is_not_called_unknown(redis, start_replicas, start_worker):
+    first, second = await start_replicas(await start_worker())
+    made = (await first.post(RESPONSES)).json()["id"]
+    crowd = await asyncio.gather(*[second.post(RESPONSES, previous_response_id=made) for _ in range(120)])
+    assert 404 not in {reply.status_code for reply in crowd}
+    redis.kill()
+    assert (await second.post(RESPONSES, previous_response_id=made)).status_code == 503

@@ -42,6 +42,17 @@ async def test_a_request_that_rules_continuation_out(start_engine, start_fleet, 
     assert not b.calls
 
 
+async def test_a_prompt_that_only_the_engine_can_decode(start_worker, start_fleet):
+    async def dies(call):
+        await call.begin_answer(["Tide"])
+        await call.end()
+
+    gateway = await start_fleet(await start_worker(dies), await start_worker(dies))
+    body = b'{"stream":true,"tools":["\xff"],"messages":[{"role":"user","content":"\xff"}]}'
+    assert b"upstream_error" in (await gateway.http.post(CHAT, content=body)).content
+    assert (await gateway.settled())("streams_not_continued_total", reason="prompt_shape") == 1
+
+
 @pytest.mark.parametrize(
     ("members", "reason"),
     [

@@ -133,6 +133,24 @@ async def test_streams_move_now_on_request_and_their_path_can_be_followed(
     await admin("GET", "/requests/other", 404)
 
 
+async def test_only_as_many_streams_are_moved_as_there_are_free_slots(start, start_worker, gate):
+    async def continue_later(call):
+        await gate.opened.wait()
+        await continue_answer(call)
+
+    first, second = await start_worker(gate), await start_worker(continue_later)
+    gateway, admin = await start(first)
+    streams = [await gate.stream(gateway) for _ in range(6)]
+    await admin("POST", "/workers", 201, json={"url": second.url, "slots": 2})
+    await reaches(admin, {first.name: "up", second.name: "up"})
+    await admin("POST", f"/workers/{first.name}/drain?move=true")
+    await until(lambda: len(second.open) == 2)
+    scrape = await gateway.scrape()
+    assert (scrape("worker_active_requests", worker=first.name), scrape("queue_depth")) == (4, 0)
+    gate.opened.set()
+    assert {text_of(events(await stream)) for stream in streams} == {TEXT}
+
+
 async def test_a_removed_worker_keeps_its_stream_and_gives_its_name_up(start, start_worker, gate):
     old, new = await start_worker(gate), await start_worker()
     gateway, admin = await start({"url": old.url, "name": "gpu"})

@@ -23,7 +23,7 @@ class Caller:
 
     def call(self, estimate=10, used=None, *, seconds=0, upload=0, admitted=True):
         record = Record("id", "chat_completions", self.time.now - upload, workload=estimate)
-        with self.tenant.allowance(record, record.began):
+        with self.tenant.allowance(record):
             self.time.now += seconds
             if admitted:
                 record.attempts.append(AttemptRecord("w", record.began))
@@ -87,7 +87,7 @@ def test_an_old_reading_of_the_clock_takes_nothing_from_a_bucket():
 def test_at_the_concurrency_cap_the_hint_follows_how_long_the_tenants_requests_take():
     caller = Caller(max_concurrency=1)
     caller.call(seconds=20)
-    with caller.tenant.allowance(Record("id", "chat_completions", 20), 20):
+    with caller.tenant.allowance(Record("id", "chat_completions", 20)):
         assert caller.refusal().retry_after == 10
     caller.call()
 

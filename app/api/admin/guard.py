@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from app.api.headers import bearer_key
 from app.errors import InvalidApiKey, NotFound
 from app.workers.fleet import Fleet
 
@@ -21,7 +22,7 @@ def guarded_route(fleet: Fleet) -> type[APIRoute]:
 
             async def guarded(request: Request) -> Response:
                 headers = dict(request.scope["headers"])
-                _authenticate(fleet, headers.get(b"authorization", b""))
+                _authenticate(fleet, bearer_key(headers))
                 # `curl -d` calls JSON a form. No browser sends this key unasked, so the type guards nothing.
                 request.scope["headers"] = list((headers | dict([_JSON])).items())
                 response = await handle(Request(request.scope, request.receive))
@@ -33,12 +34,11 @@ def guarded_route(fleet: Fleet) -> type[APIRoute]:
     return GuardedRoute
 
 
-def _authenticate(fleet: Fleet, authorization: bytes) -> None:
+def _authenticate(fleet: Fleet, given: bytes) -> None:
     key = fleet.settings.admin_key
     if key is None:  # A reload took it away.
         raise NotFound("Not Found.")
-    scheme, _, given = authorization.partition(b" ")
     # Digests have one length, so the time taken does not tell the key's either.
-    digests = (hashlib.sha256(text).digest() for text in (given.strip(), key.get_secret_value().encode()))
-    if not hmac.compare_digest(*digests) or scheme.lower() != b"bearer":
+    digests = (hashlib.sha256(text).digest() for text in (given, key.get_secret_value().encode()))
+    if not hmac.compare_digest(*digests):
         raise InvalidApiKey("This route needs the admin key. Send it as `Authorization: Bearer KEY`.")

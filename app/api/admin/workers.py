@@ -1,7 +1,6 @@
 """Listing, adding, draining and removing workers. Every route answers with the fleet as it then is."""
 
 import logging
-import math
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -63,7 +62,7 @@ def add_worker_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
     async def drain_worker(name: str, leaving: Annotated[Leaving, Query()]) -> FleetView:
         for worker in named(name):
             worker.draining = True
-            _evict(worker, leaving)
+            worker.evicting |= leaving.move
         return changed("drained", name, move=leaving.move)
 
     @routes.post("/workers/{name:path}/resume", summary="Undo a drain")
@@ -72,7 +71,7 @@ def add_worker_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
         if workers and all(worker.removed for worker in workers):
             raise Conflict("This worker has been removed. Add it again instead.")
         for worker in workers:
-            worker.draining, worker.evict_before = False, 0.0
+            worker.draining = worker.evicting = False
         return changed("resumed", name)
 
     @routes.delete("/workers/{name:path}", summary="Remove a worker")
@@ -82,16 +81,12 @@ def add_worker_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
         own = next((worker for worker in workers if worker.name == name), None)
         if own and isinstance(own.config, Resolved) and not own.removed:
             raise Conflict("DNS would bring this address back. Drain it, or remove its whole dns+ entry.")
-        for worker in workers:
-            worker.draining = False  # If it is added again, it is to serve.
-            _evict(worker, leaving)
         if own is None:
             roster.remove(next(url for url, entry in roster.entries.items() if entry.name == name))
         elif not own.removed:
             roster.remove(own.config.url)
+        for worker in workers:
+            if worker.removed:  # Another entry may still name its address.
+                worker.draining = False  # If it is added again, it is to serve.
+                worker.evicting |= leaving.move
         return changed("removed", name, move=leaving.move)
-
-
-def _evict(worker: Worker, leaving: Leaving) -> None:
-    if leaving.move:
-        worker.evict_before = math.inf  # Also a request that has its slot here but has not yet begun.

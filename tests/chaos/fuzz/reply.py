@@ -11,7 +11,7 @@ import ssl
 
 from app.api.errors import error_body
 from app.errors import GatewayError, WorkerFault
-from app.protocol.endpoints import ENDPOINTS, STORED_ENDPOINTS
+from app.protocol.endpoints import ALL_ENDPOINTS
 from app.protocol.replies import ErrorInReply, Garbled, read_unary
 from app.settings import Settings
 from app.upstream.failures import classify, excerpt
@@ -23,7 +23,6 @@ from app.workers.worker import Worker
 NEXT_REPLY = b"\x1e"
 _KEY = "the-workers-key"
 _SETTINGS = Settings(workers=["http://127.0.0.1:1"], worker_api_key=_KEY)
-_ENDPOINTS = (*ENDPOINTS, *STORED_ENDPOINTS)
 _SENT = b'{"messages":[{"content":"caf\\u00e9 by the quiet harbour"}]}'
 _STATUSES = (200, 200, 400, 404, 422, 429, 500, 503)
 
@@ -100,7 +99,7 @@ def _check(error, endpoint):
 async def _converse(data):
     kind, step, wrapping = data[:3]
     replies = [_wrapped(reply, wrapping) for reply in data[3:].split(NEXT_REPLY)[:4]]
-    endpoint, worker = _ENDPOINTS[kind % 16 % len(_ENDPOINTS)], Worker(_SETTINGS.workers[0])
+    endpoint, worker = ALL_ENDPOINTS[kind % 16 % len(ALL_ENDPOINTS)], Worker(_SETTINGS.workers[0])
     worker.slots, worker.dialect = 1, list(DIALECTS.values())[kind // 16 % len(DIALECTS)]
     link = Link(worker, _SETTINGS, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), set())
     link.pool.new_connection = lambda: _Scripted(replies, 1 + step)
