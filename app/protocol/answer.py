@@ -16,6 +16,8 @@ from app.protocol.splice import Splice
 
 MAX_TRANSCRIPT_BYTES = 2**20
 
+_IDENTITY = ("id", "object", "created", "model", "system_fingerprint")
+
 
 class _Delta(msgspec.Struct, gc=False):
     role: Any = None
@@ -206,14 +208,17 @@ class Answer:
             return data
         if not chunk.choices:
             return b""
-        fields = codec.split_fields(data)
-        del fields["usage"]
-        return codec.dumps(fields)
+        fields = _members(data)
+        return codec.dumps(fields) if fields.pop("usage", None) else data
 
     def _identity(self) -> dict[str, Any]:
-        first = codec.split_fields(self._first or b"{}")
-        return {
-            key: codec.loads(first[key])
-            for key in ("id", "object", "created", "model", "system_fingerprint")
-            if key in first
-        }
+        first = _members(self._first or b"{}")
+        return {key: first[key] for key in _IDENTITY if key in first}
+
+
+def _members(event: bytes) -> codec.Fields:
+    """None of them, if one that nothing had read so far is not valid text."""
+    try:
+        return codec.split_fields(event)
+    except (ValueError, RecursionError):
+        return {}

@@ -13,6 +13,7 @@ from app.protocol.prompt import Prompt, read_prompt
 
 MAX_JSON_DEPTH = 256
 
+_LONGEST_COUNT = 32
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -61,8 +62,11 @@ class Request:
 
     def count(self, field: str) -> int | None:
         """A member that is a positive whole number. Anything else is for the engine to judge."""
-        value = self._scalar(field)
-        return int(value) if type(value) in (int, float) and 1 <= value < 2**31 else None
+        raw = self.fields.get(field)
+        if raw is None or len(raw) > _LONGEST_COUNT or memoryview(raw)[0] not in b"123456789":
+            return None
+        value = float(bytes(raw))
+        return int(value) if 1 <= value < 2**31 else None
 
     @property
     def output_limit(self) -> int | None:

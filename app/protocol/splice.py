@@ -43,9 +43,11 @@ class Splice:
     def rewrite(self, data: bytes) -> list[bytes]:
         """What to send for an event that is known to be a chunk. Raises StartedOver or Garbled."""
         try:
-            event = codec.loads(data)
-        except ValueError:  # In a member that nothing had read so far.
+            return self._rewrite(codec.loads(data))
+        except (ValueError, RecursionError):  # In a member that nothing had read so far.
             raise Garbled("The worker sent an event that is not valid JSON text.", data) from None
+
+    def _rewrite(self, event: dict[str, Any]) -> list[bytes]:
         event.update(self._identity)
         for stale in ("prompt_token_ids", "prompt_logprobs"):
             event.pop(stale, None)

@@ -71,10 +71,14 @@ class Watch:
             self.lag = max(0.0, now - due)
             for callback in self.on_tick:
                 loop.call_soon(callback)
-            for watched in list(self.watched):
-                try:
-                    watched.check(now)
-                except Exception as error:  # One request's bug must not stop every other's timeouts.
-                    self.watched.discard(watched)
-                    watched.interrupt(verdict(error))
-                    loop.call_exception_handler({"message": "a time-limit check failed", "exception": error})
+            self._check_all(now)
+
+    def _check_all(self, now: float) -> None:
+        for watched in list(self.watched):
+            try:
+                watched.check(now)
+            except Exception as error:  # One request's bug must not stop every other's timeouts.
+                self.watched.discard(watched)
+                watched.interrupt(verdict(error))
+                context = {"message": "a time-limit check failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(context)

@@ -198,7 +198,7 @@ class Migration:
             try:
                 prefills = self._author.dialect.prefills and not starts_over
                 self._continuation = Continuation(job.request, prefills=prefills)
-            except (ValueError, InvalidRequest):
+            except ValueError:
                 job.answer.obstacle = "prompt_shape"
         return job.answer.obstacle
 

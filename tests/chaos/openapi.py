@@ -48,6 +48,10 @@ def explore(*, admin, examples, seed):
         problems = [f"schemathesis exited with status {ran.returncode}"] if ran.returncode else []
         if admin:
             front.request("DELETE", "/admin/limits", headers=key)
+            # It learns the worker's name from the list, and may have drained or removed it.
+            front.request("POST", "/admin/workers", {"url": worker.url}, key)
+            front.request("POST", f"/admin/workers/{HOST}:{worker.port}/resume", headers=key)
+            front.wait_until(lambda: front.json("/health")["workers_up"])
         status, text = front.request("POST", "/v1/completions", {"prompt": "Still there?"})
         if status != 200:
             problems.append(f"afterwards, a request got {status}: {text}")

@@ -24,7 +24,7 @@ PROXIES = {
     "SMG": proxies.smg,
     "nginx": proxies.nginx,
 }
-SPARE_FILES = 100
+SPARE_FILES = 100  # Listeners, probes and the like.
 
 
 def table(header, rows):

@@ -11,7 +11,7 @@ from app.protocol.answer import Answer
 from app.protocol.endpoints import ENDPOINTS
 from app.protocol.replies import ErrorInReply, Garbled, read_complaint
 from app.protocol.request import Request
-from app.protocol.sse import Framer
+from app.protocol.sse import Framer, encode
 from app.protocol.typed_answer import TypedAnswer
 
 NEXT_WORKER = b"\x1e"
@@ -55,6 +55,7 @@ SEEDS = [
     b"\x02\xff" + _events(_chunk(delta={"tool_calls": [{}], "reasoning": None})) + _CHAT_REST,
     b"\x03\xff" + _events(_chunk(text="Sea\n")) + NEXT_WORKER + _TEXT_REST,
     b"\x04\xff" + _events(_chunk(text="Sea\n")) + NEXT_WORKER + _TEXT_REST + _END,
+    b'\x00\xffdata: {"\xff":1,"choices":[{"text":"Sea"}],"usage":{"a":1}}\n\n' + NEXT_WORKER + _CHAT_REST,
     b"\x05\xff" + _RESPONSES,
     b"\x07\xff" + _MESSAGES,
     b"\x08\xff" + _events(*[{"type": "image_generation.completed"}] * 2),
@@ -88,7 +89,8 @@ def _relay(answer, stream, step):
     try:
         for name, data in events:
             if not answer.done:
-                sent += answer.accept(name, data)
+                tapped = step % 2 == 0 and answer.outputs and not name and answer.accept_token(data)
+                sent += encode(data) if tapped else answer.accept(name, data)
     except ErrorInReply as found:
         read_complaint(found.body)
     except (Garbled, WorkerFault):
