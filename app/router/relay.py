@@ -97,21 +97,8 @@ class Relay:
 
         reply.attach(pass_token)
         try:
-            while not answer.done and (chunk := await reply.read()):
-                out = b""
-                try:
-                    for name, data in framer.feed(chunk):
-                        out += answer.accept(name, data)
-                        if answer.done:
-                            break
-                finally:  # Events that came before a failure are in the transcript, so they must be sent.
-                    if out:
-                        if not self.flowing and answer.outputs > carried:
-                            self._first_output(answer)
-                        await client.send_events(out)
-                        client.satisfied = answer.whole
-                        if self.flowing:
-                            record.last_output = self.heard = monotonic()
+            while not answer.done and await self._pass_events(await reply.read(), framer, answer, carried):
+                pass
         finally:
             self._note_tokens(answer.usage, answer.outputs)
         if not answer.whole:
@@ -121,6 +108,24 @@ class Relay:
                 async with asyncio.timeout(LINGER):
                     await reply.read()
         return answer.closing()
+
+    async def _pass_events(self, chunk: bytes, framer: Framer, answer: Answer, carried: int) -> bool:
+        """False at the body's end. A frame of its own, so that a waiting stream holds no old bytes."""
+        client, out = self._job.client, b""
+        try:
+            for name, data in framer.feed(chunk):
+                out += answer.accept(name, data)
+                if answer.done:
+                    break
+        finally:  # Events that came before a failure are in the transcript, so they must be sent.
+            if out:
+                if not self.flowing and answer.outputs > carried:
+                    self._first_output(answer)
+                await client.send_events(out)
+                client.satisfied = answer.whole
+                if self.flowing:
+                    self._job.record.last_output = self.heard = monotonic()
+        return bool(chunk)
 
     def _first_output(self, answer: Answer) -> None:
         record = self._job.record

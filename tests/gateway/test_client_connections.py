@@ -1,9 +1,11 @@
 """The client's connection: idling, pipelining, and the short cuts that bypass ASGI."""
 
 import asyncio
+import tracemalloc
 
 import pytest
 
+import app
 from app import server
 from app.api.connection import ClientConnection
 from app.protocol.answer import Answer
@@ -114,3 +116,19 @@ async def test_a_bug_in_the_short_cut_is_not_blamed_on_the_worker(start_worker, 
     assert b"internal_error" in received
     scrape = await gateway.settled()
     assert scrape("upstream_errors_total") == scrape("model_migration_total") == 0
+
+
+async def test_a_waiting_stream_holds_its_text_and_not_its_last_burst(stack, start_worker, start_gateway):
+    async def bursts(call):
+        await call.begin_answer()
+        await call.send(call.chunk("a", padding="x" * 200_000) + call.chunk("end"))
+        await hold(call)
+
+    gateway = await start_gateway(await start_worker(bursts))
+    tracemalloc.start()
+    stack.callback(tracemalloc.stop)
+    wire, received = await Wire.open(stack, gateway, request_bytes(stream=True)), b""
+    while b'"end"' not in received:
+        received += await wire.reader.read(2**16)
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, f"{app.__path__[0]}/*")])
+    assert sum(trace.size for trace in held.traces) < 100_000
