@@ -92,6 +92,7 @@ class Relay:
             if data is None or not (self.flowing and client.writable and answer.accept_token(data)):
                 return False
             now = record.last_output = self.heard = monotonic()
+            record.output_tokens = answer.outputs
             client.write_events(chunk, now)
             return True
 
@@ -125,6 +126,7 @@ class Relay:
                 client.satisfied = answer.whole
                 if self.flowing:
                     self._job.record.last_output = self.heard = monotonic()
+                    self._note_tokens(None, answer.outputs)
         return bool(chunk)
 
     def _first_output(self, answer: Answer) -> None:

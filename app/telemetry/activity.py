@@ -22,14 +22,20 @@ class Totals:
     time_to_first_token_count: int = 0
     migrations: int = 0
 
+    def add(self, record: Record) -> None:
+        self.output_tokens += record.output_tokens
+        if record.first_output is not None:
+            self.time_to_first_token_sum += record.first_output - record.began
+            self.time_to_first_token_count += 1
+
 
 class Activity:
     """An observer of the books."""
 
     def __init__(self) -> None:
-        self.totals: defaultdict[str, Totals] = defaultdict(Totals)
         self.failures: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)  # Newest first.
         self.migrations: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)
+        self._totals: defaultdict[str, Totals] = defaultdict(Totals)
         self._running: dict[Record, None] = {}
         self._ended: deque[Record] = deque(maxlen=REQUESTS_KEPT)
 
@@ -40,21 +46,24 @@ class Activity:
         """A move is told as it happens, since the request may run for minutes more."""
         if moved := record.attempts[-1].moved:
             left = record.attempts[-2]
-            self.totals[record.model].migrations += 1
+            self._totals[record.model].migrations += 1
             move = {"from_worker": left.worker, "to_worker": record.worker, "migration_type": moved}
             self.migrations.appendleft(_event(record, left.error) | move)
 
     def settled(self, record: Record) -> None:
         del self._running[record]
         self._ended.append(replace(record, trace_parent=None, trace_state=None))  # Those may be long.
-        totals = self.totals[record.model]
-        totals.output_tokens += record.output_tokens
-        if record.first_output is not None:
-            totals.time_to_first_token_sum += record.first_output - record.began
-            totals.time_to_first_token_count += 1
+        self._totals[record.model].add(record)
         if record.error is not None and record.error.error_type in _FAILURES:
             facts = {"worker": record.worker, "not_continued": record.not_continued}
             self.failures.appendleft(_event(record, record.error) | facts)
+
+    def totals(self) -> defaultdict[str, Totals]:
+        """By model, with what running streams have sent so far."""
+        totals = defaultdict(Totals, {model: replace(ended) for model, ended in self._totals.items()})
+        for record in self._running:
+            totals[record.model].add(record)
+        return totals
 
     def request(self, request_id: str) -> dict[str, Any] | None:
         """Callers choose ids and may repeat one. A running request wins, and then the latest."""

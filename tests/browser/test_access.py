@@ -42,7 +42,7 @@ async def test_the_page_lets_no_string_become_markup(console, open_console, star
 
 async def test_markup_in_names_causes_and_output_is_shown_as_text(console, open_console, start_worker):
     name, model = '<b id="x">a/b?c#d</b>', "<i id='x'>model</i>"
-    cause, output = '<u id="x">cause</u>', '<img id="x" src="x"> &amp; </p>'
+    cause, output = 'A <u id="x">cause</u>', '<img id="x" src="x"> &amp; </p>'
 
     async def behave(call):
         await call.begin_answer([output])

@@ -187,6 +187,20 @@ async def test_limits_take_effect_at_once_and_a_bad_change_alters_nothing(start,
     await stream
 
 
+async def test_the_overview_counts_a_stream_while_it_runs(start, start_worker, gate):
+    gateway, admin = await start(await start_worker(gate))
+
+    async def counts(tokens):
+        totals = (await admin("GET", "/overview"))["models"][0]["totals"]
+        return (totals["output_tokens"], totals["time_to_first_token_count"]) == (tokens, 1)
+
+    stream = await gate.stream(gateway)
+    await until(lambda: counts(3))
+    gate.opened.set()
+    await stream
+    assert await counts(len(WORDS))
+
+
 async def test_the_overview_agrees_with_the_metrics_and_keeps_few_failures_and_no_prompt(
     start, start_worker, monkeypatch
 ):

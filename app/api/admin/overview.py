@@ -10,7 +10,7 @@ from fastapi import APIRouter
 from app.api.admin.views import view_fleet
 from app.errors import NotFound
 from app.router.lifecycle import Router
-from app.telemetry.activity import Activity
+from app.telemetry.activity import Activity, Totals
 from app.telemetry.runtime import Reloads
 from app.workers.fleet import Pool
 from app.workers.roster import Roster
@@ -26,7 +26,7 @@ def add_overview_routes(
 ) -> None:
     started = time.time()
 
-    def model(pool: Pool) -> dict[str, Any]:
+    def model(pool: Pool, totals: Totals) -> dict[str, Any]:
         room, account = router.admission.room(pool), router.books.accounts[pool.model]
         return {
             "name": pool.model,
@@ -35,13 +35,13 @@ def add_overview_routes(
             "running": len(room.holders),
             "queued": room.depth,
             "queue_size": router.admission.door.queue_size(pool),
-            "totals": {"requests": dict(account.requests), **asdict(activity.totals[pool.model])},
+            "totals": {"requests": dict(account.requests), **asdict(totals)},
         }
 
     @routes.get("/overview", summary="Workers, models, and the latest failures and migrations")
     async def overview() -> dict[str, Any]:
         """Totals count from `started`, so a rate is the difference between two reads."""
-        settings = router.fleet.settings
+        settings, totals = router.fleet.settings, activity.totals()
         return {
             "time": time.time(),
             "started": started,
@@ -49,7 +49,7 @@ def add_overview_routes(
             "client_keys": bool(settings.api_keys or settings.tenants),
             "reload_problem": reloads.problem,
             **view_fleet(router.fleet, roster).model_dump(),
-            "models": [model(pool) for pool in router.fleet.pools.values()],
+            "models": [model(pool, totals[pool.model]) for pool in router.fleet.pools.values()],
             "failures": list(activity.failures),
             "migrations": list(activity.migrations),
         }

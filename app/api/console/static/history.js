@@ -48,5 +48,6 @@ function growth(before, after) {
   const earlier = new Map(before.models.map((model) => [model.name, model.totals]));
   const known = after.models.filter((model) => earlier.has(model.name));
   const grown = (read) => known.reduce((total, model) => total + read(model.totals) - read(earlier.get(model.name)), 0);
-  return Object.fromEntries(Object.entries(COUNTERS).map(([name, read]) => [name, grown(read)]));
+  // A stream's tokens are an estimate until it ends, and its worker's count may be lower.
+  return Object.fromEntries(Object.entries(COUNTERS).map(([name, read]) => [name, Math.max(0, grown(read))]));
 }
