@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from app.simulator.cache import PrefixCache
 from app.simulator.config import SimulatorConfig
 
-_PREFILL_CHUNK = 512
+PREFILL_CHUNK = 512
 
 
 @dataclass(eq=False)
@@ -136,7 +136,7 @@ class Engine:
                 continue
             chunk = job.to_prefill
             if chunk and config.prefill_speed:
-                chunk = min(chunk, _PREFILL_CHUNK - prefilled)
+                chunk = min(chunk, PREFILL_CHUNK - prefilled)
                 prefilled += chunk
             decoding += chunk == job.to_prefill and job.steps > 0
             batch.append((job, chunk))

@@ -6,6 +6,7 @@ python -m tests.benchmarks.migration [--streams N] [--speed TOKENS_PER_SECOND] [
 import argparse
 import asyncio
 import json
+import math
 import sys
 from itertools import pairwise
 from time import monotonic
@@ -14,6 +15,7 @@ import uvloop
 
 from app.cli.client.calls import Call, Client
 from app.cli.load.summary import spread
+from app.simulator.engine import PREFILL_CHUNK
 from tests.benchmarks.processes import gateway, simulator, simulators
 
 WORKERS = 4
@@ -23,7 +25,7 @@ ALLOWANCE = 0.25
 PREFILL_SPEEDS = (0, 20_000)  # The first takes no time, which leaves the gateway's own share.
 HEADER = (
     "| Prefill, tokens/s | Live at the kill | Moved | Lost | Damaged | Extra pause: median | p99 | max "
-    "| 250 ms + new prefill | Unmoved streams: max |"
+    "| New prefill: alone | between decode steps | Unmoved streams: max |"
 )
 
 
@@ -93,11 +95,13 @@ def run(options, prefill_speed, expected):
     if not pauses[True]:
         sys.exit(f"No stream went on after a move; {lost} were lost.")
     pause = spread(pauses[True])
-    bound = ALLOWANCE + (new_tokens / prefill_speed if prefill_speed else 0)
-    seconds = (pause.p50, pause.p99, max(pauses[True]), bound, max(pauses[False]))
+    alone = new_tokens / prefill_speed if prefill_speed else 0
+    # The engine prefills one chunk in each step, and each step also decodes its running streams.
+    prefill = alone and alone + math.ceil(new_tokens / PREFILL_CHUNK) / options.speed
+    seconds = (pause.p50, pause.p99, max(pauses[True]), alone, prefill, max(pauses[False]))
     cells = [f"{prefill_speed:,}" if prefill_speed else "instant", live, len(moved), lost, damaged]
     cells += [f"{1000 * value:.0f} ms" for value in seconds]
-    met = live == options.streams and not lost and not damaged and max(pauses[True]) < bound
+    met = live == options.streams and not lost and not damaged and max(pauses[True]) < ALLOWANCE + prefill
     return f"| {' | '.join(map(str, cells))} |", met
 
 
