@@ -121,7 +121,7 @@ def simulator(*, port=None, **options):
 
 
 @contextlib.contextmanager
-def gateway(workers=(), *, config=None, core=None, log=None, env=None, port=None, **settings):
+def gateway(workers=(), *, config=None, core=None, log=None, env=None, port=None, python=None, **settings):
     """Ready once every worker is up.
 
     `workers` are processes, URLs or YAML entries, and `settings` are YAML keys, over those of the file
@@ -136,6 +136,7 @@ def gateway(workers=(), *, config=None, core=None, log=None, env=None, port=None
         yaml.safe_dump(document, file)
         file.flush()
         command = [*TIDEGATE, "serve", "--host", HOST, "--port", str(port), "--config", file.name]
+        command[0] = python or command[0]
         with process(command, port, core=core, log=log, env=env) as started:
             started.wait_until(lambda: (health := started.json("/health"))["workers_up"] == health["workers"])
             yield started

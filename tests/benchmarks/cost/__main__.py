@@ -40,6 +40,10 @@ async def compare(urls, options):
     figures = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as stack:
         running = {name: stack.enter_context(PROXIES[name](urls)) for name in options.only or PROXIES}
+        if options.python:
+            running["Tidegate on --python"] = stack.enter_context(
+                proxies.tidegate(urls, python=options.python)
+            )
         for _ in range(options.rounds):  # Interleaved, so that a noisy minute is everyone's.
             for name, proxy in running.items():
                 mine = figures[name]
@@ -110,9 +114,10 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--only", action="append", choices=PROXIES, help="compare only these")
+    parser.add_argument("--python", help="also compare this interpreter, which has the dependencies")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     os.sched_setaffinity(0, {proxies.LOAD_CORE})
