@@ -46,7 +46,7 @@ class Exchange:
         self.at_worker = False
         self._endpoint = endpoint
         self._asgi = scope
-        self._connection = connection_of(scope)
+        self.connection = connection_of(scope)
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -77,8 +77,8 @@ class Exchange:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool:
         self._watch.watched.discard(self)
-        if self._connection is not None:
-            self._connection.on_lost = None
+        if self.connection is not None:
+            self.connection.on_lost = None
         for task in (self._watcher, self._heartbeat):
             if task is not None:
                 task.cancel()
@@ -121,8 +121,8 @@ class Exchange:
             self.record.request_bytes = lease.size
             self._progress = monotonic()
             self._uploaded = not message.get("more_body", False)
-        if self._connection is not None:
-            self._connection.watch(self._left)
+        if self.connection is not None:
+            self.connection.watch(self._left)
         else:
             self._watcher = asyncio.create_task(self._await_disconnect())
         return b"".join(chunks)
@@ -131,16 +131,6 @@ class Exchange:
         self.record.http_status = 200
         self.record.response_bytes = len(body)
         await self._respond(200, body, [])
-
-    @property
-    def writable(self) -> bool:
-        return self._connection is not None and self._connection.writable
-
-    def write_events(self, events: bytes, now: float) -> None:
-        assert self._connection is not None
-        self._connection.write_chunk(events)
-        self.record.response_bytes += len(events)
-        self._progress = now
 
     async def send_events(self, events: bytes, *, last: bool = False) -> None:
         self.sending = True
@@ -183,7 +173,7 @@ class Exchange:
         return True
 
     def check(self, now: float) -> None:
-        idle, settings = now - self._progress, self._settings
+        idle, settings = now - max(self._progress, self.record.last_output or 0), self._settings
         if not self._uploaded:
             allowed = settings.stall_timeout + self.record.request_bytes / SLOWEST_UPLOAD
             if idle > settings.stall_timeout or now - self.record.began > allowed:
@@ -229,7 +219,7 @@ class Exchange:
         self._progress = monotonic()
         size = len(body)
         headers += (_JSON, (b"content-length", b"%d" % size), (b"x-request-id", self.request_id.encode()))
-        direct = self._connection if size <= SEND_STEP else None
+        direct = self.connection if size <= SEND_STEP else None
         if not (direct and direct.write_response(self._send, status, headers, body)):
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
             for start in range(0, size, SEND_STEP):

@@ -5,6 +5,7 @@ Their number, and the bytes read for them, are bounded however long the prompt i
 A name is the prefix's length and, in its low 32 bits, a checksum.
 """
 
+from bisect import bisect_right
 from collections.abc import Container
 from functools import lru_cache
 from zlib import crc32
@@ -27,17 +28,19 @@ def fingerprints(seed: int, pieces: list[memoryview]) -> list[int]:
     for position, piece in enumerate(pieces[:FIRST_PIECES]):
         size = len(piece)
         marked = size > SHORTEST and (position < 2 or position == last)
-        exact = min(size, max(0, EXACT_BYTES - before))
-        read, name = 0, chain
-        for mark in _marks(size, SHORTEST if last else FINEST_IN_TEXT) if marked else (size,):
-            if read < exact:
-                upto = mark if mark < exact else exact
-                name = chain = crc32(piece[read:upto], chain)
-                read = upto
-            if mark > exact:
-                name = crc32(piece[max(0, mark - WINDOW) : mark], chain)
-            names.append((before + mark) << 32 | name)
-        chain, before = name, before + size
+        marks = _marks(size, SHORTEST if last else FINEST_IN_TEXT) if marked else [size]
+        exact, read = max(0, EXACT_BYTES - before), 0
+        near = len(marks) if size <= exact else bisect_right(marks, exact)
+        for mark in marks[:near]:
+            chain = crc32(piece[read:mark], chain)
+            names.append((before + mark) << 32 | chain)
+            read = mark
+        if size > exact:
+            head = crc32(piece[read:exact], chain)
+            for mark in marks[near:]:
+                chain = crc32(piece[max(0, mark - WINDOW) : mark], head)
+                names.append((before + mark) << 32 | chain)
+        before += size
     for position in range(max(FIRST_PIECES, len(pieces) - LAST_PIECES), len(pieces)):
         name = crc32(pieces[position][-WINDOW:], crc32(pieces[position - 1][-WINDOW:], chain))
         names.append((_BY_POSITION + position) << 32 | name)

@@ -31,6 +31,8 @@ class Memory:
     def longest(self, names: list[int]) -> tuple[int, Trail | None]:
         """The position of the longest prefix that is known, or -1, and its trail."""
         young, old = self._young, self._old
+        if young.keys().isdisjoint(names) and old.keys().isdisjoint(names):
+            return -1, None
         for position in range(len(names) - 1, -1, -1):
             name = names[position]
             if trail := young.get(name) or old.get(name):

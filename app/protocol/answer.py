@@ -46,6 +46,7 @@ class _Chunk(msgspec.Struct, gc=False):
 
 
 _read_chunk = codec.Reader(_Chunk).read
+_read_plain_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 def _checked(data: bytes) -> _Chunk:
@@ -108,10 +109,10 @@ class Answer:
     def accept_token(self, data: bytes) -> bool:
         """Take the event if it is ordinary output, which the client gets as it is. Else change nothing."""
         try:
-            chunk = _read_chunk(data)
-        except ValueError:
+            chunk = _read_plain_chunk(data)
+        except (ValueError, RecursionError):
             return False
-        if chunk is None or self.splice or self._finished or chunk.error or chunk.usage or chunk.timings:
+        if self.splice or self._finished or chunk.error or chunk.usage or chunk.timings:
             return False
         choices = chunk.choices
         if choices is None or len(choices) != 1 or choices[0].finish_reason:

@@ -13,6 +13,16 @@ from app.router.custody import Custody
 from app.workers.fleet import Pool
 
 
+class Outlet(Protocol):
+    """The caller's socket, for more of a stream that has begun."""
+
+    @property
+    def writable(self) -> bool:
+        """`write_chunk` may be used, now."""
+
+    def write_chunk(self, data: bytes) -> None: ...
+
+
 class Client(Protocol):
     """The caller's end of the request."""
 
@@ -25,18 +35,15 @@ class Client(Protocol):
     @property
     def key(self) -> bytes | None: ...
 
+    @property
+    def connection(self) -> Outlet | None: ...
+
     def attended(self, record: Record) -> AbstractContextManager[object]:
         """Inside it, any await raises ClientGone or UploadStalled if the client leaves or stalls."""
 
     async def read_request(self, lease: Lease, limit: int) -> Request: ...
 
     async def send_json(self, body: bytes) -> None: ...
-
-    @property
-    def writable(self) -> bool:
-        """`write_events` may be used, now."""
-
-    def write_events(self, events: bytes, now: float) -> None: ...
 
     async def send_events(self, events: bytes, *, last: bool = False) -> None: ...
 

@@ -17,9 +17,10 @@ from app.protocol.prompt import BYTES_PER_TOKEN
 from app.protocol.replies import MAX_REPLY_BYTES, ErrorInReply, Garbled, Usage, read_unary
 from app.protocol.sse import Framer
 from app.router.custody import Holding
-from app.router.job import Job
+from app.router.job import Job, Outlet
 from app.upstream.failures import classify, excerpt
 from app.upstream.link import Link
+from app.upstream.pool import Tap
 from app.upstream.reply import Reply
 
 LINGER = 0.05  # For the end of the HTTP body after the last event, which lets the connection be kept.
@@ -83,20 +84,9 @@ class Relay:
         return classify(self._link, reply.status, body, sent)
 
     async def _stream(self, reply: Reply, answer: Answer, keep_alive: bool) -> bytes:
-        client, record = self._job.client, self._job.record
         framer, carried = Framer(), answer.outputs
-
-        def pass_token(chunk: bytes) -> bool:
-            """An ordinary token goes from one socket to the other without waking this task."""
-            data = framer.lone_event(chunk)
-            if data is None or not (self.flowing and client.writable and answer.accept_token(data)):
-                return False
-            now = record.last_output = self.heard = monotonic()
-            record.output_tokens = answer.outputs
-            client.write_events(chunk, now)
-            return True
-
-        reply.attach(pass_token)
+        if outlet := self._job.client.connection:
+            reply.attach(self._tap(outlet, framer, answer))
         try:
             while not answer.done and await self._pass_events(await reply.read(), framer, answer, carried):
                 pass
@@ -109,6 +99,22 @@ class Relay:
                 async with asyncio.timeout(LINGER):
                     await reply.read()
         return answer.closing()
+
+    def _tap(self, outlet: Outlet, framer: Framer, answer: Answer) -> Tap:
+        """Takes an ordinary token from one socket to the other without waking this task."""
+        record = self._job.record
+
+        def pass_token(chunk: bytes) -> bool:
+            data = framer.lone_event(chunk)
+            if data is None or not (self.flowing and outlet.writable and answer.accept_token(data)):
+                return False
+            record.last_output = self.heard = monotonic()
+            record.output_tokens = answer.outputs
+            record.response_bytes += len(chunk)
+            outlet.write_chunk(chunk)
+            return True
+
+        return pass_token
 
     async def _pass_events(self, chunk: bytes, framer: Framer, answer: Answer, carried: int) -> bool:
         """False at the body's end. A frame of its own, so that a waiting stream holds no old bytes."""

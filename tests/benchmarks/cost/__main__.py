@@ -115,7 +115,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--only", action="append", choices=PROXIES, help="compare only these")
     parser.add_argument("--python", help="also compare this interpreter, which has the dependencies")
     arguments = parser.parse_args()
