@@ -165,3 +165,16 @@ async def test_a_response_that_cannot_be_looked_up_is_not_called_unknown(redis, 
     assert 404 not in {reply.status_code for reply in crowd}
     redis.kill()
     assert (await second.post(RESPONSES, previous_response_id=made)).status_code == 503
+
+
+async def test_a_tenants_limit_is_split_only_after_the_grace(
+    redis, start_replicas, start_worker, monkeypatch
+):
+    first, _ = await start_replicas(await start_worker(), **tenant(max_concurrency=8))
+    monkeypatch.setattr("app.cluster.member.GRACE", 60)
+    redis.kill()
+    await reports(first, "cluster_connected", 0)
+    limited = first.router.tenants.tenants["a"]
+    assert limited.active_elsewhere == 0
+    monkeypatch.setattr("app.cluster.member.GRACE", 0)
+    await until(lambda: limited.active_elsewhere == 4)

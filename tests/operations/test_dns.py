@@ -144,3 +144,14 @@ async def test_an_address_that_is_also_listed_is_one_worker(start, start_worker)
 
 async def test_the_systems_resolver_gives_plain_addresses():
     assert "127.0.0.1" in await system_resolver("localhost")
+
+
+async def test_removing_one_of_two_entries_for_an_address_does_not_evict_it(start, start_worker, gate):
+    worker = await start_worker(gate)
+    entries = {"url": worker.url, "name": "plain"}, f"dns+http://gpus.test:{worker.port}"
+    gateway = await start(Zone(["127.0.0.1"]), *entries)
+    stream = await gate.stream(gateway)
+    await gateway.http.delete("/admin/workers/plain?move=true", headers=ADMIN)
+    assert [(w["source"], w["moving"]) for w in (await fleet(gateway))["workers"]] == [("dns", False)]
+    gate.opened.set()
+    await stream

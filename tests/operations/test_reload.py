@@ -191,3 +191,14 @@ async def test_sighup_reads_secrets_files_again(start_process, start_worker, tmp
         await until(partial(gateway.logged, event))
         replies = [await gateway.http.post(CHAT, json=BODIES[CHAT], headers=key(k)) for k in ("old", "new")]
         assert [reply.status_code for reply in replies] == [401, 200]
+
+
+async def test_a_missing_default_ca_file_fails_only_the_https_worker(
+    start, start_worker, config, monkeypatch
+):
+    worker = await start_worker()
+    gateway = await start(workers=[worker])
+    monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
+    config.write_text(written(workers=[worker, f"https://{worker.name}"]))
+    await reloads(gateway, "success", 1)
+    assert (await gateway.post()).status_code == 200
