@@ -40,6 +40,7 @@ from app.upstream.webhook import post_load_reports
 from app.workers.fleet import Fleet
 from app.workers.open_files import OpenFiles, raise_open_file_limit
 from app.workers.roster import Roster
+from app.workers.unserved import Unserved
 
 LONGEST_TICK = 0.2
 
@@ -59,11 +60,12 @@ def create_app(
     discovery, reloader = Discovery(fleet, roster), Reloader(router, roster, reload, reloads)
     router.books.observers.append(request_log)
     watch.on_tick.append(fleet.refresh)  # Back-offs, breakers and slow starts run out with time.
+    watch.on_tick.append(admission.review)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         _warn_if_open(settings)
-        fleet.listeners.append(OpenFiles(fleet, raise_open_file_limit()))
+        fleet.listeners += OpenFiles(fleet, raise_open_file_limit()), Unserved(fleet)
         roster.apply()
         with shutdown.on_signals(), reloader.on_sighup():
             async with (

@@ -139,15 +139,20 @@ class FairQueue:
             effort + lane.effort + share * (rank.effort - lane.effort),
         )
 
-    def victim_for(self, lane: Lane) -> Claim | None:
-        """The newest request of a less urgent class, or of a tenant with more than its share of the queue."""
+    def last(self) -> tuple[Lane, Claim] | None:
+        """The newest request of the least urgent class's longest lane."""
         if not self._by_bulk:
             return None
-        hog = self._waiting[self._by_bulk[-1][2]]
+        lane = self._waiting[self._by_bulk[-1][2]]
+        return lane, next(reversed(lane.claims))
+
+    def victim_for(self, lane: Lane) -> Claim | None:
+        """The newest request of a less urgent class, or of a tenant with more than its share of the queue."""
+        if (last := self.last()) is None:
+            return None
+        hog, newest = last
         after_push_out = hog.priority, (len(hog.claims) - 1) / hog.weight
-        if after_push_out > (lane.priority, len(lane.claims) / lane.weight):
-            return next(reversed(hog.claims))
-        return None
+        return newest if after_push_out > (lane.priority, len(lane.claims) / lane.weight) else None
 
     def _share_ahead(self, lane: Lane, rank: _Class) -> float:
         """Of what the other lanes of its class have waiting. Each is served until it has caught up."""

@@ -11,6 +11,8 @@ from app.workers.fleet import Pool
 from app.workers.worker import Worker
 
 LOOK_AHEAD = 32  # Waiters searched for one whose prefix the free worker has.
+CLEARLY = 1.25
+LAST_CHANCE = 1.0  # So near its deadline, a request loses little by waiting it out.
 
 
 class Room:
@@ -76,6 +78,15 @@ class Room:
             ahead = max(ahead, (requests + len(self.movers)) * newest)
         wait = (remaining + ahead) / len(self.holders)
         return wait if lane is None else max(wait, self.queue.starved_for(lane, now))
+
+    def doomed(self, now: float) -> Claim | None:
+        """The last in line, if by what is known now it will clearly not get a slot before its deadline."""
+        last, service = self.queue.last(), self.forecast.service_time
+        if last is None or not service or not 0 < len(self.holders) < len(self.queue):
+            return None
+        lane, claim = last
+        wait = self.expected_wait(lane, now) - service / len(self.holders)  # That counts the claim itself.
+        return claim if wait > CLEARLY * (claim.deadline - now) > CLEARLY * LAST_CHANCE else None
 
     def retry_hint(self, now: float, demand: Demand | None = None) -> float:
         lane = None if demand is None else self.queue.lane(demand)

@@ -107,6 +107,14 @@ class Admission:
             refusal = _no_worker() if _hopeless(claim) else self.exhausted(claim.pool, reason, claim.demand)
             self._refuse(self.room(claim.pool), claim, refusal)
 
+    def review(self) -> None:
+        """Requests are let in on an estimate, and before the first answer on none. Some were mistakes."""
+        now = self.clock()
+        for room in self._crowded:
+            while claim := room.doomed(now):
+                reason = "The wait for a slot would be longer than was expected."
+                self._refuse(room, claim, self.exhausted(room.pool, reason, claim.demand))
+
     def exhausted(self, pool: Pool, reason: str, demand: Demand | None = None) -> ResourceExhausted:
         return self.door.exhausted(self.room(pool), reason, demand, self.clock())
 

@@ -71,6 +71,8 @@ def handle_errors(app: FastAPI) -> None:
             first = raised.errors()[0]
             param = ".".join(map(str, first["loc"][1:])) or None
             problem = first["msg"].removeprefix("Value error, ")
+            if first["type"] == "extra_forbidden":
+                problem = "this route knows no such name; /docs lists those that it does"
             stop = "" if problem.endswith("?") else "."
             error = InvalidRequest(f"{param or 'The request'}: {problem}{stop}", param=param)
         headers |= {name.decode(): value.decode() for name, value in error_headers(error)}

@@ -166,6 +166,8 @@ def _variable_source(variables: list[tuple[str, str, str]]) -> Source:
         if name not in known:
             match = closest(name, known)
             hint = f"; did you mean {PREFIX}{match.upper()}?" if match else ""
+            if match in ("api_keys", "api_keys_file"):  # Going on would leave the gateway open to anyone.
+                raise SettingsError(f"{written} in {place} is not a setting{hint}")
             logging.getLogger("tidegate").warning(
                 "%s in %s is not a setting and is ignored%s", written, place, hint
             )

@@ -70,6 +70,7 @@ DIALECTS = {
             mistake_phrases=(
                 *("[json.exception.", "is too large to process", "input is not supported"),
                 *("failed to parse tools", "failed to parse messages", "' is required"),
+                '" must not be empty',
                 "does not logits computation",  # A chat sent to an embedding model.
             ),
             fault_phrases=("loading model",),

@@ -65,17 +65,22 @@ class Fleet:
                 return served[0]
             if served:
                 raise InvalidRequest("Several models are served, so `model` is required.", param="model")
-        else:
-            name = self.settings.aliases.get(name, name)
-            # Ollama lists `name:latest` and answers to `name`.
-            if pool := self.pools.get(name) or self.pools.get(f"{name}:latest"):
-                return pool
-        starting = any(not w.ever_up and not w.removed and not w.models for w in self.workers.values())
-        if name is None or starting or self.awaits_addresses:
+        elif pool := self.pool_named(self.settings.aliases.get(name, name)):
+            return pool
+        if name is None or self.starting:
             raise NoWorkerAvailable(
                 "No worker that is up serves this model, but not every worker has started."
             )
         raise model_not_found(name)
+
+    def pool_named(self, model: str) -> Pool | None:
+        return self.pools.get(model) or self.pools.get(f"{model}:latest")  # As Ollama lists `model`.
+
+    @property
+    def starting(self) -> bool:
+        """Some worker has yet to say which models it serves."""
+        unseen = any(not w.ever_up and not w.removed and not w.models for w in self.workers.values())
+        return unseen or self.awaits_addresses
 
     def continues(self, worker: Worker, model: str, endpoint: str) -> bool | None:
         """Whether the worker may be given half an answer to finish. None until a probe has told."""

@@ -61,6 +61,30 @@ def test_a_slow_first_answer_is_not_taken_for_sustained_overload():
     assert site.claim().refusal is None
 
 
+def test_a_burst_before_the_first_answer_is_thinned_out_once_the_speed_is_known():
+    site = Site(slots=2, queue_timeout=30)
+    first, _, *waiting = [site.claim() for _ in range(2 + 20)]
+    site.now += 6
+    site.admission.review()
+    assert not any(claim.refusal for claim in waiting)
+    site.finish(first)
+    site.admission.review()
+    # Two slots start 9 or 10 of them in the 24 s that are left. A few more get the benefit of the doubt.
+    assert [bool(claim.refusal) for claim in waiting] == [False] * 12 + [True] * 8
+
+
+def test_a_request_that_will_make_it_is_not_thinned_out():
+    site = Site(queue_timeout=30)
+    site.teach(9.9)
+    claims = [site.claim() for _ in range(4)]
+    for claim in claims:
+        assert claim.worker
+        for _ in range(99):
+            site.now += 0.1
+            site.admission.review()
+        site.finish(claim)
+
+
 def test_a_brief_burst_is_absorbed():
     traffic = Traffic(Site(2, 4))
     traffic.arrivals(3, 0, 30, traffic.send)

@@ -117,6 +117,12 @@ def test_failures_count_as_outcomes_and_in_time_but_not_as_throughput():
     assert (spread(range(1, 101)).p50, spread(range(1, 101)).p99) == (50, 99)
 
 
+def test_failures_are_grouped_by_their_words_and_not_their_figures():
+    said = ["Wait 4.5 s.", "Wait 12 s.", "Its queue is full."]
+    summary = summarise([Record(0, Outcome.REJECTED, 1, error=error) for error in said])
+    assert [(failure.count, failure.error) for failure in summary.failures] == [(2, said[0]), (1, said[2])]
+
+
 def engine(slots, refuses_above=10**6):
     """Each answer takes a second, and those beyond the slots wait."""
 

@@ -193,12 +193,21 @@ async def test_sighup_reads_secrets_files_again(start_process, start_worker, tmp
         assert [reply.status_code for reply in replies] == [401, 200]
 
 
+async def test_a_model_that_no_worker_serves_is_warned_of_once(start, start_worker, caplog):
+    tenants = [{"name": "a", "keys": ["k"], "models": ["m", "good", "n"]}]
+    gateway = await start(workers=[await start_worker()], aliases={"good": "m", "bad": "mm"}, tenants=tenants)
+    refusal = await gateway.post(model="bad", headers=key("k"))
+    assert "'bad' does not exist" in refusal.json()["error"]["message"]
+    gateway.router.fleet.refresh()
+    assert [record.model for record in logged(caplog, "no worker serves")] == ["mm", "n"]
+
+
 async def test_a_missing_default_ca_file_fails_only_the_https_worker(
     start, start_worker, config, monkeypatch
 ):
     worker = await start_worker()
     gateway = await start(workers=[worker])
     monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
-    config.write_text(written(workers=[worker, f"https://{worker.name}"]))
+    config.write_text(written(workers=[worker, f"https://{worker.name}/tls"]))
     await reloads(gateway, "success", 1)
     assert (await gateway.post()).status_code == 200

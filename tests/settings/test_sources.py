@@ -125,12 +125,19 @@ def test_yaml_merges_work_and_may_be_overridden(load):
 
 
 def test_an_unknown_variable_gets_a_warning_with_the_likely_name(load, caplog):
-    load(env={"api_key": "hunter2"}, dotenv="\nTIDEGATE_WORKER=a")
+    load(env={"worker_api_kye": "hunter2"}, dotenv="\nTIDEGATE_WORKER=a")
     assert [(record.name, record.levelname) for record in caplog.records] == [("tidegate", "WARNING")] * 2
-    assert "did you mean TIDEGATE_API_KEYS?" in caplog.messages[0]
+    assert "did you mean TIDEGATE_WORKER_API_KEY?" in caplog.messages[0]
     assert ".env line 2" in caplog.messages[1]
     assert "did you mean TIDEGATE_WORKERS?" in caplog.messages[1]
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["api_key", "apikeys", "api_key_file"])
+def test_a_misspelt_name_for_the_client_keys_stops_the_start(load, name):
+    with pytest.raises(SettingsError, match="did you mean TIDEGATE_API_KEYS") as raised:
+        load(env={name: "hunter2"})
+    assert "hunter2" not in str(raised.value)
 
 
 def test_kubernetes_service_links_are_ignored_in_silence(load, caplog):

@@ -48,6 +48,7 @@ REPLIES = {
             nested("[json.exception.type_error.302]", code=500),
             (400, 500, "[json.exception.type_error.302]"),
         ),
+        (500, nested('"prompt" must not be empty', code=500), (400, 500, '"prompt" must not be empty')),
         (501, nested("This server does not support embeddings.", code=501), NO_ROUTE),
         (503, nested("Loading model", type="unavailable_error", code=503), FAULT),
         (500, "Internal Server Error", FAULT),

@@ -1,6 +1,7 @@
 """A run's records as a few figures. Throughput and latencies count whole answers only."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ class Spread:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Requests that failed alike, and what the first of them was told."""
+    """Requests that failed alike but for figures, and what the first of them was told."""
 
     outcome: Outcome
     status: int | None
@@ -85,9 +86,11 @@ def summarise(records: Sequence[Record]) -> Summary:
 
 
 def _failures(records: Sequence[Record]) -> list[Failure]:
-    alike: dict[tuple[Outcome, int | None, str | int | None], list[Record]] = {}
+    alike: dict[object, list[Record]] = {}
     for record in records:
         if record.outcome not in (Outcome.OK, Outcome.CANCELLED):
-            alike.setdefault((record.outcome, record.status, record.code), []).append(record)
-    failures = [Failure(*kind, len(group), group[0].error, group[0].body) for kind, group in alike.items()]
+            wording = re.sub(r"[\d.]+", "", record.error)
+            alike.setdefault((record.outcome, record.status, record.code, wording), []).append(record)
+    firsts = [(group[0], len(group)) for group in alike.values()]
+    failures = [Failure(r.outcome, r.status, r.code, count, r.error, r.body) for r, count in firsts]
     return sorted(failures, key=lambda failure: -failure.count)

@@ -10,6 +10,8 @@ from app.cli.client.terminal import one_line, seconds
 from app.cli.load.limit import Limit, Step
 from app.cli.load.summary import Spread, Summary
 
+FEW_ANSWERS = 10
+
 
 def print_summary(out: Console, summary: Summary) -> None:
     outcomes = _table("Outcome", "Requests", "Share")
@@ -57,6 +59,8 @@ def print_search(out: Console, steps: Sequence[Step], limit: Limit) -> None:
     out.print(table, "")
     if failed := next((step for step in ordered if step.summary.failures), None):
         _print_failures(out, failed.summary)
+    if (fewest := min((step.summary.requests for step in ordered), default=FEW_ANSWERS)) < FEW_ANSWERS:
+        out.print(f"One step had only {fewest} requests. A longer --duration is surer.", soft_wrap=True)
     if limit.worker_concurrency is None:
         out.print(f"No limit was found: {limit.reason}.", soft_wrap=True)
     else:
