@@ -1,6 +1,6 @@
 """What Tidegate costs, beside two Rust routers and nginx. Prints Markdown.
 
-    python -m tests.benchmarks.cost [compare] [rejection] [streams] [large] [--rounds N] [--seconds S]
+    python -m tests.benchmarks.cost [compare] [rejection] [streams] [sizing] [large] [--rounds N]
 
 It needs Linux, two otherwise idle cores, nginx, redis-server and curl.
 """
@@ -87,6 +87,16 @@ async def streams(urls, options):
     table(["Open streams", "Tokens in", "Memory, MB", "Per stream, KB", "CPU at 1 token/s each"], rows)
 
 
+async def sizing(urls, options):
+    rows, rate = [], 40
+    with proxies.tidegate(urls, worker_concurrency=5000) as proxy:
+        for count in (200, 400, 600, 800):
+            cost, gap = await measures.tokens(proxy, 2 * options.seconds, count, rate)
+            rows.append([count, f"{count * rate * cost / 1e6:.0%}", f"{gap:.0f}"])
+            gc.collect()
+    table([f"Streams at {rate} tokens/s", "Share of the core", "Longest gap in a stream, ms"], rows)
+
+
 async def large(urls, options):
     kinds = (
         ("Prompt", measures.long_prompt, 400_000),
@@ -102,7 +112,7 @@ async def large(urls, options):
     table(["", "Size", "CPU per request, ms", "Longest pause of other streams, ms"], rows)
 
 
-PARTS = {part.__name__: part for part in (compare, rejection, streams, large)}
+PARTS = {part.__name__: part for part in (compare, rejection, streams, sizing, large)}
 
 
 async def main(options):
