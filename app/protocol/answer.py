@@ -108,11 +108,13 @@ class Answer:
 
     def accept_token(self, data: bytes) -> bool:
         """Take the event if it is ordinary output, which the client gets as it is. Else change nothing."""
+        if self.splice or self._finished:
+            return False
         try:
             chunk = _read_plain_chunk(data)
         except (ValueError, RecursionError):
             return False
-        if self.splice or self._finished or chunk.error or chunk.usage or chunk.timings:
+        if chunk.error or chunk.usage or chunk.timings:
             return False
         choices = chunk.choices
         if choices is None or len(choices) != 1 or choices[0].finish_reason:

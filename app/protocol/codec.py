@@ -56,6 +56,11 @@ def split_fields(data: bytes | Raw) -> Fields:
     return {key: Raw(json.dumps(member, separators=(",", ":")).encode()) for key, member in value.items()}
 
 
+def member(fields: Fields, name: str) -> Any:
+    """Decoded, or None if it is missing. Raises ValueError."""
+    return loads(fields[name]) if name in fields else None
+
+
 class Reader(Generic[T]):
     """Decodes only the members that a Struct names, and validates the syntax of the rest."""
 

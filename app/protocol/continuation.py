@@ -44,26 +44,26 @@ class Continuation:
     """
 
     def __init__(self, request: Request, *, prefills: bool) -> None:
-        self._request = request
+        self._request = request  # Not read by `get`: it is too late to tell the client that it is invalid.
         if request.endpoint is not CHAT:
-            prompt = _member(request, "prompt")
+            prompt = codec.member(request.fields, "prompt")
             self._start = prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
             if not isinstance(self._start, str):
                 raise ValueError("the prompt is not text")
             return
-        messages = _member(request, "messages")
+        messages = codec.member(request.fields, "messages")
         if not (isinstance(messages, list) and messages and isinstance(messages[-1], dict)):
             raise ValueError("there are no messages")
         self._history: list[Any] = messages
         self._last: dict[str, Any] = {"role": "assistant"}
         self._start = ""
         if messages[-1].get("role") == "assistant":
-            asked = _member(request, "continue_final_message")
+            asked = codec.member(request.fields, "continue_final_message")
             self._last = messages.pop()
             self._start = _text_of(self._last.get("content"))
             if not (prefills if asked is None else asked) or self._last.get("tool_calls"):
                 raise ValueError("the closing assistant message was not a prefill")
-        elif _member(request, "add_generation_prompt") is False:
+        elif codec.member(request.fields, "add_generation_prompt") is False:
             raise ValueError("the answer is not an assistant turn")
 
     def body(self, prefix: str, tokens: int, limits: dict[str, int | None]) -> bytes:
@@ -86,11 +86,6 @@ class Continuation:
         """The earlier messages in the client's own bytes, so that no number is respelt."""
         originals = codec.Reader(list[Raw]).read(self._request.fields["messages"])
         return originals[: len(self._history)] if originals else self._history
-
-
-def _member(request: Request, name: str) -> Any:
-    """Raises ValueError. By now it is too late to tell the client that its request is invalid."""
-    return codec.loads(request.fields[name]) if name in request.fields else None
 
 
 def _text_of(content: Any) -> str:

@@ -101,14 +101,15 @@ def read_unary(endpoint: Endpoint, body: bytes) -> tuple[Usage | None, str | Non
         fields = codec.split_fields(body)
         if endpoint.uses_tokens or endpoint.result_field:  # A stored response may well be a failed one.
             _check(endpoint, fields, body)
-        response_id = _member(fields, "id") if endpoint.stores else None
-        return read_usage(_member(fields, "usage")), response_id if isinstance(response_id, str) else None
+        response_id = codec.member(fields, "id") if endpoint.stores else None
+        usage = read_usage(codec.member(fields, "usage"))
+        return usage, response_id if isinstance(response_id, str) else None
     except (ValueError, RecursionError):
         raise Garbled("The worker's reply is not a JSON object.", body) from None
 
 
 def _check(endpoint: Endpoint, fields: codec.Fields, body: bytes) -> None:
-    if _member(fields, "error"):
+    if codec.member(fields, "error"):
         raise ErrorInReply(body)
     if endpoint.result_field is None:
         return
@@ -120,10 +121,8 @@ def _check(endpoint: Endpoint, fields: codec.Fields, body: bytes) -> None:
     if endpoint.result_field == "choices":
         aborted = any(choice.finish_reason in ABORTED for choice in _CHOICES.read(result) or ())
     else:
-        aborted = _member(fields, "status") in UNFINISHED or _member(fields, "stop_reason") in ABORTED
+        aborted = (
+            codec.member(fields, "status") in UNFINISHED or codec.member(fields, "stop_reason") in ABORTED
+        )
     if aborted:
         raise Disconnected("The worker aborted the answer.")
-
-
-def _member(fields: codec.Fields, name: str) -> Any:
-    return codec.loads(fields[name]) if name in fields else None

@@ -69,7 +69,7 @@ def per_second(times, seconds, step):
 def table(heads, rows):
     for row in (heads, ["---"] * len(heads), *rows):
         print("|", " | ".join(map(str, row)), "|")
-    print()
+    print(flush=True)
 
 
 @contextlib.contextmanager

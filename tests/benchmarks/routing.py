@@ -1,15 +1,12 @@
 """Multi-turn chats under one system prompt, by routing policy. About two and a half minutes.
 
-SMG is compared too. Its program is $SMG, or else is installed into a temporary virtual environment.
+SMG is compared too. Its program is $SMG, or else the one that the cost benchmark installs.
 """
 
 import asyncio
 import contextlib
 import os
 import random
-import subprocess
-import sys
-import tempfile
 from collections import Counter
 from itertools import pairwise
 
@@ -17,10 +14,10 @@ from app.cli.client.calls import CHAT, Call, Client
 from app.cli.load.engine import run
 from app.cli.load.summary import spread
 from app.cli.load.workloads import Shape, distinct, shared_prefix
+from tests.benchmarks.cost.proxies import rival_program
 from tests.benchmarks.figures import MORE, OURS, THEIRS, options, plot, table
 from tests.benchmarks.processes import HOST, free_ports, gateway, process, simulator
 
-SMG = "smg==1.13.0"
 POLICIES = ("prefix", "least_load", "round_robin", "SMG cache_aware")
 ANSWER_TOKENS = (46, 47, 48, 49)  # One for each worker, so an answer tells who wrote it, behind any router.
 RATE, TURNS, THINKING = 3, 6, (0.5, 1.5)
@@ -54,15 +51,6 @@ async def converse(front, given):
         openings = shared_prefix(SHAPE, prefixes=1, prefix_tokens=SYSTEM_TOKENS, seed=given.seed)
         await run(chats, openings, rate=RATE, duration=given.seconds, seed=given.seed)
     return chats.conversations
-
-
-@contextlib.contextmanager
-def smg_program():
-    with tempfile.TemporaryDirectory() as folder:
-        if "SMG" not in os.environ:
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run([f"{folder}/bin/pip", "install", "--quiet", SMG], check=True)
-        yield os.environ.get("SMG", f"{folder}/bin/smg")
 
 
 @contextlib.contextmanager
@@ -108,8 +96,8 @@ def measure(policy, program, given):
 
 def main():
     given = options(__doc__, seconds=20)
-    with smg_program() as program:
-        runs = {policy: measure(policy, program, given) for policy in POLICIES}
+    program = os.environ.get("SMG") or rival_program("smg")
+    runs = {policy: measure(policy, program, given) for policy in POLICIES}
 
     rows = []
     with plot(given.images / "routing.png", "Multi-turn chats under one system prompt", 2) as (waits, shares):

@@ -16,6 +16,7 @@ from collections import defaultdict
 import uvloop
 
 from tests.benchmarks.cost import measures, proxies
+from tests.benchmarks.figures import table
 
 PROXIES = {
     "Tidegate": proxies.tidegate,
@@ -25,11 +26,6 @@ PROXIES = {
     "nginx": proxies.nginx,
 }
 SPARE_FILES = 100  # Listeners, probes and the like.
-
-
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), end="\n\n", flush=True)
 
 
 def spread(values):

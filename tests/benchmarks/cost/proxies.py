@@ -71,12 +71,17 @@ def _answering(command, port):
         yield started
 
 
-def _rival(program, urls):
-    if not (RIVALS_FOLDER / "bin" / program[0]).exists():
+def rival_program(name):
+    path = RIVALS_FOLDER / "bin" / name
+    if not path.exists():
         subprocess.run([sys.executable, "-m", "venv", RIVALS_FOLDER], check=True)
         subprocess.run([RIVALS_FOLDER / "bin/pip", "install", "--quiet", *RIVALS], check=True)
+    return str(path)
+
+
+def _rival(program, urls):
     port, metrics_port = free_ports(2)
-    command = [str(RIVALS_FOLDER / "bin" / program[0]), *program[1:], "--host", HOST, "--port", str(port)]
+    command = [rival_program(program[0]), *program[1:], "--host", HOST, "--port", str(port)]
     command += ["--prometheus-host", HOST, "--prometheus-port", str(metrics_port)]
     return _answering([*command, "--policy", "round_robin", "--worker-urls", *urls], port)
 
