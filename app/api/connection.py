@@ -1,6 +1,6 @@
-"""A client's connection: uvicorn's, with the short cuts that ASGI lacks and a limit on idling.
+"""A client's connection: uvicorn's, with the short cuts that ASGI lacks, an idle limit and a staged close.
 
-`tidegate serve` installs it. Under any other server requests behave the same, and cost more: a task
+`tidegate serve` installs it. Without the short cuts requests behave the same, and cost more: a task
 watches for the disconnect, each token wakes the request's own task, and a reply takes two writes.
 """
 
@@ -11,6 +11,8 @@ from time import monotonic
 from starlette.types import Scope, Send
 from uvicorn._types import ASGI3Application
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+from app.api.closing import StagedClose
 
 _KEY = "tidegate.connection"
 
@@ -51,6 +53,7 @@ class ClientConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.app_state = {**self.app_state, _KEY: self}  # Each request's scope gets a copy.
         super().connection_made(transport)
+        self._staged = StagedClose(transport, self._refused_early)
         self._idle_since = monotonic()
         self._idle_check = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
@@ -59,10 +62,12 @@ class ClientConnection(HttpToolsProtocol):
         self._idle_check.cancel()
         self.pipeline.clear()
         running, self._running = self._running, None
-        if running is not None and not running.response_complete:
-            running.disconnected = True
-            running.message_event.set()
-        del self.app_state[_KEY]
+        if running is not None:
+            running.transport = self.transport  # The stand-in would keep us alive in a cycle.
+            if not running.response_complete:
+                running.disconnected = True
+                running.message_event.set()
+        del self.app_state[_KEY], self._staged
         for scope in (self.scope, self.cycle and self.cycle.scope):  # They would keep us alive in a cycle.
             if scope:
                 scope["state"].pop(_KEY, None)
@@ -71,6 +76,7 @@ class ClientConnection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
         self._running = cycle
+        cycle.transport = self._staged  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
     def on_response_complete(self) -> None:
@@ -79,6 +85,9 @@ class ClientConnection(HttpToolsProtocol):
             super().on_response_complete()
         elif self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
+
+    def _refused_early(self) -> bool:
+        return self._running is not None and self._running.response_complete and self._running.more_body
 
     def _close_if_idle(self) -> None:
         """uvicorn's own timer is set anew for each request, and any stray byte turns it off."""

@@ -173,8 +173,11 @@ async def test_a_body_near_the_gateways_limit_passes_intact(start_site, chunked)
 
 async def test_a_body_past_the_limit_gets_the_gateways_own_error(start_site):
     site = await start_site(max_body_bytes=MIB)
-    reply = await site.http.post(CHAT, json=BODIES[CHAT] | {"image": "x" * 8 * MIB})
-    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "request_too_large")
+    body = json.dumps(BODIES[CHAT] | {"image": "x" * 8 * MIB}).encode()
+    for _ in range(50):  # A reset would overtake only some replies, and then take the gateway out of use.
+        reply = await site.http.post(CHAT, content=body)
+        assert (reply.status_code, reply.json()["error"]["code"]) == (413, "request_too_large")
+    assert (await site.http.post(CHAT, json=BODIES[CHAT])).status_code == 200
 
 
 async def test_a_gateway_that_refuses_connections_costs_no_request(start_worker, start_balancer):

@@ -1,7 +1,9 @@
 """The client's connection: idling, pipelining, and the short cuts that bypass ASGI."""
 
 import asyncio
+import gc
 import tracemalloc
+import weakref
 
 import pytest
 
@@ -11,7 +13,7 @@ from app.api.connection import ClientConnection
 from app.protocol.answer import Answer
 from tests.harness.gateway import BODIES, CHAT
 from tests.harness.waiting import until
-from tests.harness.wire import Gate, Wire, request_bytes, request_head
+from tests.harness.wire import MIB, Gate, Wire, request_bytes, request_head
 from tests.harness.worker import WORDS, hold
 
 
@@ -40,12 +42,54 @@ async def test_keep_alive_closes_idle_connections_and_not_busy_ones(stack, start
     assert (await busy.response())[0] == 200
 
 
-async def test_a_connection_that_was_refused_mid_upload_is_closed_in_time(stack, start_worker, start_gateway):
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+async def test_a_connection_that_was_refused_mid_upload_is_closed_in_time(
+    stack, start_worker, start_gateway, connection
+):
     gateway = await start_gateway(await start_worker(), keep_alive=0.2, api_keys=["sk-a"])
-    wire = await Wire.open(stack, gateway, request_head(content_length=2) + b"{")
+    wire = await Wire.open(stack, gateway, request_head(content_length=2, connection=connection) + b"{")
     assert (await wire.response())[0] == 401
     wire.writer.write(b"}")
-    await wire.closed()
+    await until(lambda: not gateway._server.server_state.connections)
+
+
+@pytest.mark.parametrize("closer", ["client", "draining gateway"])
+@pytest.mark.parametrize(
+    ("path", "key", "status"), [(CHAT, "wrong", 401), (CHAT, "sk-a", 413), ("/nowhere", "sk-a", 404)]
+)
+async def test_a_refusal_that_ends_the_connection_does_not_reset_the_upload(
+    stack, start_worker, start_gateway, closer, path, key, status
+):
+    worker = await start_worker()
+    gateway = await start_gateway(worker, api_keys=["sk-a"], max_body_bytes=MIB)
+    state = gateway._server.server_state
+    state.lame_duck = closer != "client"
+    head = request_head(
+        path,
+        authorization=f"Bearer {key}",
+        content_length=16 * MIB,
+        connection="close" if closer == "client" else "keep-alive",
+    )
+    wire = await Wire.open(stack, gateway, head + b"x" * 16 * MIB)
+    wire.writer.write(request_bytes(headers={"authorization": "Bearer sk-a"}))  # Too late to be served.
+    await wire.writer.drain()
+    got, headers, _ = await wire.response()
+    assert (got, headers["connection"], await wire.reader.read()) == (status, "close", b"")
+    wire.close()
+    await until(lambda: not state.connections)
+    await gateway.settled()
+    assert not worker.calls
+
+
+async def test_a_closed_connection_is_freed_without_the_collector(stack, start_worker, start_gateway):
+    gateway = await start_gateway(await start_worker())
+    gc.disable()
+    stack.callback(gc.enable)
+    wire = await Wire.open(stack, gateway, request_bytes())
+    assert (await wire.response())[0] == 200
+    [connection] = map(weakref.ref, gateway._server.server_state.connections)
+    wire.close()
+    await until(lambda: connection() is None)
 
 
 async def test_pipelined_requests_are_answered_in_order(stack, start_worker, start_gateway):
