@@ -1,7 +1,6 @@
 """What only the HAProxy configuration does: it follows `/ready`, and DNS."""
 
 import asyncio
-import contextlib
 import socket
 import struct
 
@@ -10,7 +9,7 @@ import httpx
 from tests.deployment.balancers import haproxy
 from tests.harness.gateway import BODIES, CHAT, events, text_of
 from tests.harness.waiting import until
-from tests.harness.worker import TEXT, WORDS, answer
+from tests.harness.worker import TEXT, WORDS, FakeWorker, answer
 
 NEW_ADDRESS = "127.0.0.2"
 
@@ -56,13 +55,11 @@ async def test_a_gateway_that_is_not_ready_gets_nothing_new_and_keeps_its_stream
 
 
 async def test_a_gateway_is_followed_to_its_new_address(stack, start_worker, tmp_path):
-    async def successor(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.IncompleteReadError):
-            await reader.readuntil(b"\r\n\r\n")
-            writer.write(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 5\r\n\r\nmoved")
-
     old = await start_worker(routes={"/ready": "old"})
-    await stack.enter_async_context(await asyncio.start_server(successor, NEW_ADDRESS, old.port))
+    successor = FakeWorker(routes={"/ready": "moved"})
+    successor.port = old.port
+    await successor.start(NEW_ADDRESS)
+    stack.push_async_callback(successor.kill)
     front = stack.enter_context(haproxy([old.port] * 2, tmp_path, gateway_host="localhost"))
     http = await stack.enter_async_context(httpx.AsyncClient(base_url=front.url, timeout=30, trust_env=False))
     assert (await http.get("/ready")).json() == "old"
@@ -70,8 +67,9 @@ async def test_a_gateway_is_followed_to_its_new_address(stack, start_worker, tmp
     loop = asyncio.get_running_loop()
     transport, _ = await loop.create_datagram_endpoint(NameServer, sock=front.name_server.dup())
     stack.callback(transport.close)
+    await old.kill()  # While it lives, HAProxy may go on using the connections that it has to it.
 
     async def has_moved():
-        return (await http.get("/ready")).text == "moved"
+        return (await http.get("/ready")).json() == "moved"
 
     await until(has_moved, 30)

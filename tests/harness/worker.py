@@ -142,10 +142,8 @@ class FakeWorker:
     def url(self):
         return f"{'https' if self.tls else 'http'}://{self.name}"
 
-    async def start(self):
-        self._server = await asyncio.start_server(
-            self._serve, "127.0.0.1", self.port, ssl=self.tls, backlog=1024
-        )
+    async def start(self, host="127.0.0.1"):
+        self._server = await asyncio.start_server(self._serve, host, self.port, ssl=self.tls, backlog=1024)
         self.port = self._server.sockets[0].getsockname()[1]
         return self
 
