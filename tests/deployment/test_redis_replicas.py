@@ -41,6 +41,8 @@ class Deployment:
 
     @contextlib.asynccontextmanager
     async def overloaded(self, gateways):
+        """Read peaks inside the block. It ends with hang-ups, which a worker may notice late."""
+
         async def load(front):
             async with Client(front.url) as client:
                 calls = iter(lambda: Call(BODY), None)
@@ -95,8 +97,8 @@ async def test_overloaded_replicas_fill_the_slots_and_never_exceed_them_also_aft
         )
         print(f"the killed replica's share returned after {time.monotonic() - killed:.1f} s")
         assert await deployment.use(survivors) >= 0.9
+        assert deployment.stats("peak_active") == [SLOTS] * WORKERS
     assert deployment.outcomes(survivors) == {Outcome.OK, Outcome.REJECTED}
-    assert deployment.stats("peak_active") == [SLOTS] * WORKERS
 
 
 async def test_one_busy_replica_uses_every_slot_and_then_yields(deployment):
@@ -106,7 +108,7 @@ async def test_one_busy_replica_uses_every_slot_and_then_yields(deployment):
         async with deployment.overloaded([second]):
             await deployment.answers(10, [first, second])
             await until(lambda: deployment.shares() == [SLOTS, SLOTS, 0])
-    assert deployment.stats("peak_active") == [SLOTS] * WORKERS
+            assert deployment.stats("peak_active") == [SLOTS] * WORKERS
 
 
 @pytest.mark.parametrize(("outage", "recovery"), [("kill", "start"), ("freeze", "thaw")])
@@ -121,9 +123,9 @@ async def test_replicas_serve_through_an_outage_and_then_share_again(deployment,
         getattr(deployment.redis, recovery)()
         await deployment.all_report("cluster_connected", 1)
         await deployment.answers(5, everyone)
+        assert max(deployment.stats("peak_active")) <= SLOTS + 2, (
+            "each of two replicas may be one over its equal share"
+        )
     assert deployment.outcomes(everyone) == {Outcome.OK, Outcome.REJECTED}
-    assert max(deployment.stats("peak_active")) <= SLOTS + 2, (
-        "each of two replicas may be one over its equal share"
-    )
     async with deployment.overloaded([first]):
         assert deployment.shares([first]) == [WORKERS * SLOTS]
