@@ -180,7 +180,7 @@ def exhaustion_behind(error: BaseException) -> ResourceExhausted | None:
 
 
 def verdict(error: BaseException) -> GatewayError:
-    """What the client is told and the books record, whatever was raised."""
+    """What the client is told and the ledger records, whatever was raised."""
     if exhausted := exhaustion_behind(error):
         return exhausted
     if isinstance(error, GatewayError):

@@ -1,48 +1,62 @@
 """Wiring. `uvicorn app.main:app` serves the same app as `tidegate serve`, from the same settings."""
 
-import asyncio
 import contextlib
 import ipaddress
 import logging
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from app.accounting.books import Books
-from app.admission.semaphore import Admission
+from app.accounting.account import Accounts, ModelAccount
+from app.accounting.ledger import Ledger
+from app.admission.buffers import BufferBudget
+from app.admission.semaphore import AdmissionSemaphore
+from app.admission.shedding import LoadShedder
 from app.api.admin import admin_routes
 from app.api.console import console_routes
 from app.api.errors import handle_errors
-from app.api.front import Front
+from app.api.gateway_app import GatewayApp
 from app.api.inference import declare_inference_routes
 from app.api.models import model_routes
 from app.api.probes import probe_routes
-from app.api.reload import Reloader
-from app.api.shutdown import Shutdown
+from app.api.server.shutdown import Shutdown
 from app.balancing.balancer import Balancer
-from app.cluster.join import join_cluster
-from app.router.continuation_probe import ContinuationProber
-from app.router.interrupts import Watch
+from app.cluster.demand import SlotDemand
+from app.cluster.join import open_store
+from app.cluster.peers import PeerReplicas
+from app.cluster.replica import Replica
+from app.cluster.tenant_limits import SharedTenantLimits
+from app.discovery.dns import DnsWatcher, Resolver, system_resolver
+from app.discovery.health_checker import HealthChecker
+from app.discovery.membership import Membership
+from app.models.catalog import ModelCatalog
+from app.router.continuation_prober import ContinuationProber
+from app.router.job_builder import JobBuilder
 from app.router.lifecycle import Router
+from app.router.response_owners import ResponseOwners
+from app.runtime.clock import Clock
+from app.runtime.reload import Reloader
+from app.runtime.settings import LiveSettings
+from app.runtime.tasks import in_background
+from app.runtime.ticker import Ticker
 from app.settings import Settings, SettingsError, load_settings
-from app.telemetry.cluster import ClusterGauges
-from app.telemetry.exposition import expose_metrics
+from app.telemetry.activity import RecentActivity
+from app.telemetry.exposition import Exposition
 from app.telemetry.load import LoadReport
-from app.telemetry.logs import RequestLog, configure_logging
-from app.telemetry.runtime import Reloads, RuntimeSeries
-from app.telemetry.tracing import NO_FASTAPI_TELEMETRY, tracing
-from app.tenants.directory import Directory
-from app.upstream.discovery import Discovery
-from app.upstream.monitor import Monitor
-from app.upstream.webhook import post_load_reports
+from app.telemetry.load_webhook import posting_load_reports
+from app.telemetry.logs import RequestLog, configure_logging, follow_log_level, write_to_stderr
+from app.telemetry.sampler import Sampler
+from app.telemetry.tracing import NO_FASTAPI_TELEMETRY, start_tracing
+from app.tenants.registry import TenantRegistry
+from app.upstream.clients import WorkerClients
+from app.workers.capabilities import Capabilities
+from app.workers.capacity import CapacityPlanner
 from app.workers.fleet import Fleet
-from app.workers.open_files import OpenFiles, raise_open_file_limit
-from app.workers.roster import Roster
-from app.workers.unserved import Unserved
-
-LONGEST_TICK = 0.2
+from app.workers.health import HealthTracker
+from app.workers.open_files import raise_open_file_limit, warn_of_few_open_files
 
 log = logging.getLogger("tidegate")
 
@@ -50,81 +64,101 @@ log = logging.getLogger("tidegate")
 def create_app(
     settings: Settings, reload: Callable[[], Settings] | None = None, *, demo: bool = False
 ) -> FastAPI:
-    fleet, watch = Fleet(settings), Watch()
-    admission, monitor = Admission(fleet, Balancer()), Monitor(fleet)
-    router = Router(Books(), Directory(settings), fleet, admission, monitor, watch)
-    member = join_cluster(router)
-    request_log = RequestLog(enabled=lambda: fleet.settings.log_level in ("debug", "info"))
-    load_report, shutdown = LoadReport(router), Shutdown(fleet, watch)
-    roster, reloads = Roster(fleet), Reloads()
-    discovery, reloader = Discovery(fleet, roster), Reloader(router, roster, reload, reloads)
-    router.books.observers.append(request_log)
-    watch.on_tick.append(fleet.refresh)  # Back-offs, breakers and slow starts run out with time.
-    watch.on_tick.append(admission.review)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        _warn_if_open(settings)
-        fleet.listeners += OpenFiles(fleet, raise_open_file_limit()), Unserved(fleet)
-        roster.apply()
-        with shutdown.on_signals(), reloader.on_sighup():
-            async with (
-                tracing(router),
-                discovery,
-                monitor,
-                member or contextlib.nullcontext(),
-                ContinuationProber(fleet, admission, monitor),
-                _in_background(watch.run(lambda: _tick(fleet.settings))),
-                _in_background(post_load_reports(fleet, load_report)),
-                _in_background(reloader.run()),
-            ):
-                yield
-        request_log.flush()
-
-    app = Front(
-        title="Tidegate",
-        version=version("tidegate"),
-        summary="An OpenAI-compatible gateway for self-hosted LLM servers.",
-        lifespan=lifespan,
-        redirect_slashes=False,
-        redoc_url=None,
-        telemetry=NO_FASTAPI_TELEMETRY,
-    )
-    app.state.router, app.state.request_log, app.state.discovery = router, request_log, discovery
-    handle_errors(app)
-    app.dispatch_directly(declare_inference_routes(app, router), settings.cors_origins)
-    app.include_router(model_routes(router))
-    app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
-    if settings.admin_key:
-        app.include_router(admin_routes(router, roster, reloads, shutdown.is_ready))
-        app.include_router(console_routes(fleet, demo=demo))
-    registry = expose_metrics(app, router)
-    registry.register(RuntimeSeries(roster, reloads, shutdown.is_ready))
-    if member:
-        registry.register(ClusterGauges(member, fleet))
-    return app
+    return Gateway(settings, reload, demo=demo).app
 
 
-def _tick(settings: Settings) -> float:
-    """How often time limits are checked: often enough for the shortest of them."""
-    limits = (
-        settings.stall_timeout,
-        settings.response_timeout,
-        settings.heartbeat_interval or LONGEST_TICK * 4,
-    )
-    return max(0.005, min(LONGEST_TICK, min(limits) / 4))
+class Gateway:
+    """Builds each part, and hands it the parts that it uses. None of them is given this object."""
 
+    def __init__(
+        self,
+        configured: Settings,
+        reload: Callable[[], Settings] | None = None,
+        *,
+        demo: bool = False,
+        resolver: Resolver = system_resolver,
+        write_log: Callable[[bytes], None] = write_to_stderr,
+    ) -> None:
+        clock = self.clock = Clock()
+        settings = self.settings = LiveSettings(configured)
+        ticker = self.ticker = Ticker(settings, clock)
+        shutdown, reloader = Shutdown(settings, clock), Reloader(settings, reload, clock)
+        follow_log_level(settings)
+        tenants = self.tenants = TenantRegistry(settings, clock)
 
-@contextlib.asynccontextmanager
-async def _in_background(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    task = asyncio.create_task(work)
-    task.add_done_callback(lambda done: done.cancelled() or done.result())  # A crash is logged at once.
-    try:
-        yield
-    finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
+        # The workers.
+        fleet = self.fleet = Fleet(clock)
+        membership, health = Membership(fleet, settings), HealthTracker(fleet, clock)
+        capacity = CapacityPlanner(fleet, settings, clock)
+        capabilities = self.capabilities = Capabilities(fleet, settings)
+        clients = self.clients = WorkerClients(fleet, settings, clock)
+
+        # Admission, and what replicas share.
+        store = open_store(configured.redis_url) if configured.redis_url else None
+        peers, replica = PeerReplicas(fleet, settings), None
+        shedder, buffers = LoadShedder(settings, peers), BufferBudget(settings)
+        self.balancer = Balancer(settings)
+        admission = self.admission = AdmissionSemaphore(capacity, shedder, self.balancer, clock)
+        if store:
+            demand, limits = SlotDemand(fleet, admission, settings), SharedTenantLimits(tenants)
+            replica = Replica(store, peers, demand, limits, fleet, capacity, clock)
+
+        # Telemetry.
+        accounts: Accounts = defaultdict(ModelAccount)
+        sample = self.sample = Sampler(
+            *(fleet, membership, capacity, capabilities, clients, admission, shedder, buffers),
+            *(accounts, tenants, replica, reloader, shutdown.is_ready, settings, clock),
+        )
+        metrics, load_report = Exposition(configured.metrics_prefix, sample), LoadReport(sample)
+        request_log = self.request_log = RequestLog(settings, clock, write_log)
+        activity, spans = RecentActivity(clock) if configured.admin_key else None, start_tracing(clock)
+        ledger = Ledger(accounts, [request_log, *metrics.observers, *filter(None, (activity, spans))], clock)
+
+        catalog = ModelCatalog(fleet, settings)
+        jobs = JobBuilder(catalog, accounts, ResponseOwners(store), settings)
+        router = Router(
+            ledger, buffers, tenants, jobs, admission, clients, health, capabilities, ticker, settings, clock
+        )
+
+        @contextlib.asynccontextmanager
+        async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+            _warn_if_open(configured)
+            capacity.changed.subscribe(warn_of_few_open_files(fleet, settings, raise_open_file_limit()))
+            membership.follow_settings()
+            on_tick = fleet.drop_finished, capacity.update, admission.tick
+            with shutdown.on_signals(), reloader.on_sighup():
+                async with (
+                    contextlib.aclosing(spans) if spans else contextlib.nullcontext(),
+                    contextlib.aclosing(clients),
+                    DnsWatcher(fleet, membership, settings, resolver),
+                    HealthChecker(fleet, clients, health, settings, clock),
+                    replica.joined() if replica else contextlib.nullcontext(),
+                    ContinuationProber(fleet, capabilities, admission, clients, settings),
+                    in_background(ticker.run(*on_tick, lambda: metrics.loop_lag.observe((), ticker.lag))),
+                    posting_load_reports(settings, load_report),
+                    in_background(reloader.run()),
+                ):
+                    yield
+            request_log.flush()
+
+        app = self.app = GatewayApp(
+            title="Tidegate",
+            version=version("tidegate"),
+            summary="An OpenAI-compatible gateway for self-hosted LLM servers.",
+            lifespan=lifespan,
+            redirect_slashes=False,
+            redoc_url=None,
+            telemetry=NO_FASTAPI_TELEMETRY,
+        )
+        handle_errors(app)
+        handlers = declare_inference_routes(app, router, shutdown.requests, ticker, settings, clock)
+        app.dispatch_directly(handlers, configured.cors_origins)
+        app.include_router(model_routes(catalog, tenants))
+        app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
+        if activity:
+            app.include_router(admin_routes(fleet, membership, activity, sample, settings))
+            app.include_router(console_routes(settings, demo=demo))
+        metrics.expose(app)
 
 
 def _warn_if_open(settings: Settings) -> None:

@@ -1,53 +1,79 @@
-"""One model's account: the work that is pending, and how the rest ended."""
+"""Opens a record for each request and settles it exactly once, however the request ends."""
 
-from collections import deque
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from app.accounting.record import OUTCOMES, Record
+from app.accounting.account import Accounts
+from app.accounting.record import AttemptRecord, Record
+from app.errors import verdict
+from app.runtime.clock import Clock
 
-FIRST_GUESS_OUTPUT_TOKENS = 256
-THROUGHPUT_SECONDS = 10
-_MEMORY = 20  # Answers that the expected output is averaged over.
+log = logging.getLogger("tidegate")
 
 
-class Account:
-    def __init__(self) -> None:
-        self.active = 0
-        self.pending_tokens = 0
-        self.requests = dict.fromkeys(OUTCOMES, 0)
-        self.workload = dict.fromkeys(OUTCOMES, 0)
-        self._typical_output = float(FIRST_GUESS_OUTPUT_TOKENS)
-        self._answers = 0
-        self._served: deque[list[int]] = deque(maxlen=THROUGHPUT_SECONDS + 1)  # Second, requests, tokens.
+class Observer:
+    """Called synchronously, so that no scrape can see a request half counted."""
 
-    def expected_output(self, limit: int | None) -> int:
-        typical = max(1, round(self._typical_output))
-        return typical if limit is None else min(limit, typical)
+    def started(self, record: Record) -> None: ...
 
-    def open(self, record: Record) -> None:
-        self.active += 1
-        self.pending_tokens += record.workload
+    def attempted(self, record: Record) -> None: ...
 
-    def close(self, record: Record, now: float) -> None:
-        outcome = record.outcome
-        self.active -= 1
-        self.pending_tokens -= record.workload
-        self.requests[outcome] += 1
-        self.workload[outcome] += record.workload
-        if outcome != "served":
-            return
-        if record.output_tokens:
-            self._answers += 1
-            self._typical_output += (record.output_tokens - self._typical_output) / min(
-                self._answers, _MEMORY
-            )
-        if not self._served or self._served[-1][0] != int(now):
-            self._served.append([int(now), 0, 0])
-        latest = self._served[-1]
-        latest[1] += 1
-        latest[2] += record.input_tokens + record.output_tokens
+    def settled(self, record: Record) -> None: ...
 
-    def throughput(self, now: float) -> tuple[float, float]:
-        """Requests and tokens served per second, lately."""
-        since = int(now) - THROUGHPUT_SECONDS
-        recent = [second for second in self._served if second[0] >= since]
-        return sum(s[1] for s in recent) / (now - since), sum(s[2] for s in recent) / (now - since)
+
+class Ledger:
+    def __init__(self, accounts: Accounts, observers: Sequence[Observer], clock: Clock) -> None:
+        self._accounts = accounts
+        self._clock = clock
+        self._on_start = [observer.started for observer in observers]
+        self._on_attempt = [observer.attempted for observer in observers]
+        self._on_settle = [observer.settled for observer in observers]
+
+    def open(self, request_id: str, endpoint: str) -> "OpenRecord":
+        return OpenRecord(self, Record(request_id, endpoint, self._clock.now()))
+
+    def start(self, record: Record) -> None:
+        """The record's labels and workload are final."""
+        if record.started:
+            raise RuntimeError("a request was started twice")
+        record.started = True
+        self._accounts[record.model].open(record)
+        _tell(self._on_start, record)
+
+    def add_attempt(self, record: Record, attempt: AttemptRecord) -> None:
+        record.attempts.append(attempt)
+        _tell(self._on_attempt, record)
+
+    def settle(self, record: Record, error: BaseException | None) -> None:
+        if record.ended is not None:
+            raise RuntimeError("a request was settled twice")
+        if not record.started:
+            self.start(record)
+        record.ended = self._clock.now()
+        record.error = None if error is None else verdict(error).detached()
+        self._accounts[record.model].close(record, record.ended)
+        _tell(self._on_settle, record)
+
+
+def _tell(observers: Sequence[Callable[[Record], None]], record: Record) -> None:
+    """One observer's bug must neither fail the request nor keep it out of the others' counts."""
+    for observe in observers:
+        try:
+            observe(record)
+        except Exception:
+            log.exception("a request could not be recorded", extra={"request_id": record.id})
+
+
+@dataclass(slots=True)
+class OpenRecord:
+    """Keeps a record open for the length of a `with` block."""
+
+    ledger: Ledger
+    record: Record
+
+    def __enter__(self) -> Record:
+        return self.record
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.ledger.settle(self.record, error)

@@ -18,10 +18,18 @@ _OUTCOME_OF: dict[str, Outcome] = {
 MigrationType = Literal["new_request", "ongoing_request"]
 MIGRATION_TYPES: tuple[MigrationType, ...] = ("new_request", "ongoing_request")
 
+NOT_CONTINUED = (
+    *("disabled", "several_choices", "grammar", "prompt_shape", "tool_call", "reasoning", "not_text"),
+    *("transcript_too_long", "limit_reached", "no_worker", "unsupported", "no_slot", "refused"),
+    *("timeout", "endpoint"),
+)
+
 
 @dataclass(slots=True)
 class AttemptRecord:
     worker: str
+    url: str
+    engine: str
     began: float
     moved: MigrationType | None = None  # How the request came here, if from another worker.
     ended: float | None = None
@@ -36,7 +44,7 @@ class Record:
     id: str
     endpoint: str
     began: float
-    model: str = UNKNOWN_MODEL
+    model: str = UNKNOWN_MODEL  # The one that was asked for.
     stream: bool = False
     tenant: str | None = None
     started: bool = False  # Its labels are known, and it counts as started.

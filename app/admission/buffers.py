@@ -1,38 +1,43 @@
-"""The cap on request bodies held in memory at once."""
+"""The caps on request bodies: on each one, and on all that are held in memory at once."""
 
 from typing import Self
 
-from app.errors import ResourceExhausted
+from app.errors import RequestTooLarge, ResourceExhausted
+from app.runtime.settings import LiveSettings
+from app.settings import Settings
 
 
-class Buffers:
-    def __init__(self) -> None:
+class BufferBudget:
+    def __init__(self, settings: LiveSettings) -> None:
         self.held = 0
+        self._settings = settings
 
-    def lease(self, limit: int) -> "Lease":
-        return Lease(self, limit)
+    def lease(self) -> "BufferLease":
+        return BufferLease(self, self._settings.current)
 
 
-class Lease:
-    __slots__ = ("_buffers", "_limit", "size")
+class BufferLease:
+    __slots__ = ("_budget", "_settings", "size")
 
-    def __init__(self, buffers: Buffers, limit: int) -> None:
+    def __init__(self, budget: BufferBudget, settings: Settings) -> None:
         self.size = 0
-        self._buffers = buffers
-        self._limit = limit
+        self._budget = budget
+        self._settings = settings
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._buffers.held -= self.size
+        self._budget.held -= self.size
 
     def require(self, size: int) -> None:
-        if self._buffers.held + size > self._limit:
+        if self.size + size > (limit := self._settings.max_body_bytes):
+            raise RequestTooLarge(f"The request body is larger than the limit of {limit} bytes.")
+        if self._budget.held + size > self._settings.max_buffered_bytes:
             raise ResourceExhausted("The gateway has no room to buffer this request.")
 
     def grow(self, size: int) -> None:
         """Only bytes that have arrived count, so a client cannot hold room by promising a long body."""
         self.require(size)
-        self._buffers.held += size
+        self._budget.held += size
         self.size += size

@@ -13,39 +13,39 @@ from itertools import count
 
 from sortedcontainers import SortedList
 
-from app.admission.claim import Claim, Demand
+from app.admission.permit import Permit, SlotRequest
 from app.tenants.tenant import PRIORITIES, Tenant
 
-_Key = tuple[int, float, int]  # A class, a measure and the lane's ticket.
+_Key = tuple[int, float, int]  # A priority, a measure and the tenant queue's ticket.
 
 
-class Lane:
-    """One tenant's requests of one class."""
+class TenantQueue:
+    """One tenant's waiting requests of one priority."""
 
     def __init__(self, tenant: Tenant, priority: int) -> None:
         self.tenant = tenant
         self.priority = priority
-        self.ticket = 0  # Of equals, the lane that began to wait first goes first.
+        self.ticket = 0  # Of equals, the queue that began to wait first goes first.
         self.weight = tenant.weight  # Fixed while it is listed.
         self.served = 0.0
         self.tokens = 0  # Of its waiting requests, as is `effort`.
         self.effort = 0.0
-        self.claims: OrderedDict[Claim, None] = OrderedDict()
+        self.permits: OrderedDict[Permit, None] = OrderedDict()
 
     @property
-    def turn(self) -> _Key:
+    def serving_order(self) -> _Key:
         return self.priority, self.served, self.ticket
 
     @property
-    def bulk(self) -> _Key:
-        return self.priority, len(self.claims) / self.weight, self.ticket
+    def eviction_order(self) -> _Key:
+        return self.priority, len(self.permits) / self.weight, self.ticket
 
 
 @dataclass(slots=True)
-class _Class:
-    clock: float = 0.0  # What the lane that was last served had been served.
+class _PriorityClass:
+    virtual_time: float = 0.0  # The tokens that the latest to be served had had.
     passed_over_since: float | None = None  # It has had waiters, and only more urgent ones were served.
-    lanes: int = 0
+    queues: int = 0
     weight: float = 0.0
     requests: int = 0
     tokens: int = 0
@@ -54,135 +54,135 @@ class _Class:
 
 class FairQueue:
     def __init__(self) -> None:
-        self._lanes: dict[tuple[str, int], Lane] = {}
-        self._waiting: dict[int, Lane] = {}  # By ticket.
+        self._queues: dict[tuple[str, int], TenantQueue] = {}
+        self._waiting: dict[int, TenantQueue] = {}  # By ticket.
         self._tickets = count()
-        self._classes = [_Class() for _ in PRIORITIES]
-        self._by_turn: SortedList[_Key] = SortedList()  # Only lanes with waiters.
-        self._by_bulk: SortedList[_Key] = SortedList()
+        self._classes = [_PriorityClass() for _ in PRIORITIES]
+        self._to_serve: SortedList[_Key] = SortedList()  # Only queues with waiters.
+        self._to_evict: SortedList[_Key] = SortedList()
         self._size = 0
 
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Iterator[Claim]:
+    def __iter__(self) -> Iterator[Permit]:
         """The first is next. The rest are for when it cannot use the worker that is free."""
-        for _, _, ticket in self._by_turn:
-            yield from self._waiting[ticket].claims
+        for _, _, ticket in self._to_serve:
+            yield from self._waiting[ticket].permits
 
-    def lane(self, demand: Demand) -> Lane:
-        key = demand.tenant.name, demand.priority
-        lane = self._lanes.get(key)
-        if lane is None:
-            lane = self._lanes[key] = Lane(demand.tenant, demand.priority)
-        lane.tenant = demand.tenant
-        return lane
+    def queue_for(self, request: SlotRequest) -> TenantQueue:
+        key = request.tenant.name, request.priority
+        queue = self._queues.get(key)
+        if queue is None:
+            queue = self._queues[key] = TenantQueue(request.tenant, request.priority)
+        queue.tenant = request.tenant
+        return queue
 
-    def arrive(self, lane: Lane) -> None:
-        if not lane.claims:
-            lane.weight = lane.tenant.weight
-            lane.served = max(lane.served, self._classes[lane.priority].clock)
+    def arrive(self, queue: TenantQueue) -> None:
+        if not queue.permits:
+            queue.weight = queue.tenant.weight
+            queue.served = max(queue.served, self._classes[queue.priority].virtual_time)
 
-    def push(self, lane: Lane, claim: Claim) -> None:
-        self._unlist(lane)
-        if not lane.claims:
-            lane.ticket = next(self._tickets)
-            self._waiting[lane.ticket] = lane
-        lane.claims[claim] = None
-        lane.tokens += claim.workload
-        lane.effort += claim.effort
-        self._list(lane)
+    def push(self, queue: TenantQueue, permit: Permit) -> None:
+        self._unlist(queue)
+        if not queue.permits:
+            queue.ticket = next(self._tickets)
+            self._waiting[queue.ticket] = queue
+        queue.permits[permit] = None
+        queue.tokens += permit.workload
+        queue.effort += permit.effort
+        self._list(queue)
 
-    def discard(self, lane: Lane, claim: Claim) -> None:
-        if claim in lane.claims:
-            self._unlist(lane)
-            del lane.claims[claim]
-            lane.tokens -= claim.workload
-            lane.effort = lane.effort - claim.effort if lane.claims else 0.0
-            self._list(lane)
-            if not lane.claims:
-                del self._waiting[lane.ticket]
+    def discard(self, queue: TenantQueue, permit: Permit) -> None:
+        if permit in queue.permits:
+            self._unlist(queue)
+            del queue.permits[permit]
+            queue.tokens -= permit.workload
+            queue.effort = queue.effort - permit.effort if queue.permits else 0.0
+            self._list(queue)
+            if not queue.permits:
+                del self._waiting[queue.ticket]
 
-    def serve(self, lane: Lane, tokens: int) -> None:
-        rank = self._classes[lane.priority]
-        rank.clock = max(rank.clock, lane.served)
-        rank.passed_over_since = None
-        self.charge(lane, tokens)
+    def serve(self, queue: TenantQueue, tokens: int) -> None:
+        level = self._classes[queue.priority]
+        level.virtual_time = max(level.virtual_time, queue.served)
+        level.passed_over_since = None
+        self.charge(queue, tokens)
 
-    def charge(self, lane: Lane, tokens: int) -> None:
-        if lane.claims:
-            self._by_turn.remove(lane.turn)
-        lane.served += tokens / lane.weight
-        if lane.claims:
-            self._by_turn.add(lane.turn)
+    def charge(self, queue: TenantQueue, tokens: int) -> None:
+        if queue.permits:
+            self._to_serve.remove(queue.serving_order)
+        queue.served += tokens / queue.weight
+        if queue.permits:
+            self._to_serve.add(queue.serving_order)
 
-    def starved_for(self, lane: Lane, now: float) -> float:
-        """How long the lane's class has stood still behind more urgent ones, whose arrivals overtake it."""
-        rank = self._classes[lane.priority]
-        if not any(urgent.requests for urgent in self._classes[: lane.priority]):
-            rank.passed_over_since = None
-        elif rank.passed_over_since is None and rank.requests:
-            rank.passed_over_since = now
-        return 0.0 if rank.passed_over_since is None or not rank.requests else now - rank.passed_over_since
+    def starved_for(self, queue: TenantQueue, now: float) -> float:
+        """How long the queue's class has stood still behind more urgent ones, whose arrivals overtake it."""
+        level = self._classes[queue.priority]
+        if not any(urgent.requests for urgent in self._classes[: queue.priority]):
+            level.passed_over_since = None
+        elif level.passed_over_since is None and level.requests:
+            level.passed_over_since = now
+        return 0.0 if level.passed_over_since is None or not level.requests else now - level.passed_over_since
 
-    def ahead_of(self, lane: Lane | None) -> tuple[float, float]:
-        """About how many requests, and how much effort, would be served before a new one in `lane`."""
-        urgent = self._classes if lane is None else self._classes[: lane.priority]
-        requests: float = sum([rank.requests for rank in urgent])
-        effort = sum([rank.effort for rank in urgent])
-        if lane is None:
+    def ahead_of(self, queue: TenantQueue | None) -> tuple[float, float]:
+        """About how many requests, and how much effort, would be served before a new one in `queue`."""
+        urgent = self._classes if queue is None else self._classes[: queue.priority]
+        requests: float = sum([level.requests for level in urgent])
+        effort = sum([level.effort for level in urgent])
+        if queue is None:
             return requests, effort
-        rank, own = self._classes[lane.priority], len(lane.claims)
-        share = self._share_ahead(lane, rank) if rank.requests > own else 0.0
+        level, own = self._classes[queue.priority], len(queue.permits)
+        share = self._share_ahead(queue, level) if level.requests > own else 0.0
         return (
-            requests + own + share * (rank.requests - own),
-            effort + lane.effort + share * (rank.effort - lane.effort),
+            requests + own + share * (level.requests - own),
+            effort + queue.effort + share * (level.effort - queue.effort),
         )
 
-    def last(self) -> tuple[Lane, Claim] | None:
-        """The newest request of the least urgent class's longest lane."""
-        if not self._by_bulk:
+    def last(self) -> tuple[TenantQueue, Permit] | None:
+        """The newest request of the least urgent class's longest queue."""
+        if not self._to_evict:
             return None
-        lane = self._waiting[self._by_bulk[-1][2]]
-        return lane, next(reversed(lane.claims))
+        queue = self._waiting[self._to_evict[-1][2]]
+        return queue, next(reversed(queue.permits))
 
-    def victim_for(self, lane: Lane) -> Claim | None:
+    def victim_for(self, queue: TenantQueue) -> Permit | None:
         """The newest request of a less urgent class, or of a tenant with more than its share of the queue."""
         if (last := self.last()) is None:
             return None
-        hog, newest = last
-        after_push_out = hog.priority, (len(hog.claims) - 1) / hog.weight
-        return newest if after_push_out > (lane.priority, len(lane.claims) / lane.weight) else None
+        longest, newest = last
+        after_push_out = longest.priority, (len(longest.permits) - 1) / longest.weight
+        return newest if after_push_out > (queue.priority, len(queue.permits) / queue.weight) else None
 
-    def _share_ahead(self, lane: Lane, rank: _Class) -> float:
-        """Of what the other lanes of its class have waiting. Each is served until it has caught up."""
-        listed = bool(lane.claims)
-        start = lane.served + lane.tokens / lane.weight
-        first = self._by_turn.bisect_left((lane.priority, -math.inf, 0))
-        behind = self._by_turn.bisect_left((lane.priority, math.nextafter(start, math.inf), 0))
-        lanes = behind - first - listed
-        weight = (rank.weight - listed * lane.weight) * lanes / (rank.lanes - listed)
-        by_tokens = (start - rank.clock) * weight / (rank.tokens - lane.tokens)
-        return min(1.0, max(by_tokens, lanes / (rank.requests - len(lane.claims))))
+    def _share_ahead(self, queue: TenantQueue, level: _PriorityClass) -> float:
+        """Of what the other queues of its class have waiting. Each is served until it has caught up."""
+        listed = bool(queue.permits)
+        start = queue.served + queue.tokens / queue.weight
+        first = self._to_serve.bisect_left((queue.priority, -math.inf, 0))
+        behind = self._to_serve.bisect_left((queue.priority, math.nextafter(start, math.inf), 0))
+        queues = behind - first - listed
+        weight = (level.weight - listed * queue.weight) * queues / (level.queues - listed)
+        by_tokens = (start - level.virtual_time) * weight / (level.tokens - queue.tokens)
+        return min(1.0, max(by_tokens, queues / (level.requests - len(queue.permits))))
 
-    def _list(self, lane: Lane) -> None:
-        if lane.claims:
-            lane.weight = lane.tenant.weight
-            self._by_turn.add(lane.turn)
-            self._by_bulk.add(lane.bulk)
-            self._count(lane, 1)
+    def _list(self, queue: TenantQueue) -> None:
+        if queue.permits:
+            queue.weight = queue.tenant.weight
+            self._to_serve.add(queue.serving_order)
+            self._to_evict.add(queue.eviction_order)
+            self._count(queue, 1)
 
-    def _unlist(self, lane: Lane) -> None:
-        if lane.claims:
-            self._by_turn.remove(lane.turn)
-            self._by_bulk.remove(lane.bulk)
-            self._count(lane, -1)
+    def _unlist(self, queue: TenantQueue) -> None:
+        if queue.permits:
+            self._to_serve.remove(queue.serving_order)
+            self._to_evict.remove(queue.eviction_order)
+            self._count(queue, -1)
 
-    def _count(self, lane: Lane, sign: int) -> None:
-        rank = self._classes[lane.priority]
-        rank.lanes += sign
-        rank.requests += sign * len(lane.claims)
-        rank.tokens += sign * lane.tokens
-        rank.weight = rank.weight + sign * lane.weight if rank.lanes else 0.0
-        rank.effort = rank.effort + sign * lane.effort if rank.lanes else 0.0
-        self._size += sign * len(lane.claims)
+    def _count(self, queue: TenantQueue, sign: int) -> None:
+        level = self._classes[queue.priority]
+        level.queues += sign
+        level.requests += sign * len(queue.permits)
+        level.tokens += sign * queue.tokens
+        level.weight = level.weight + sign * queue.weight if level.queues else 0.0
+        level.effort = level.effort + sign * queue.effort if level.queues else 0.0
+        self._size += sign * len(queue.permits)

@@ -1,4 +1,4 @@
-"""The semaphore over the workers' slots.
+"""The semaphore over the workers' slots, and the one writer of a worker's load.
 
 - Every decision is synchronous: the worker is chosen as the slot is granted, with no await between.
 - A freed slot is handed straight to a waiter. So if a slot is free, no waiter can use it, and a
@@ -6,184 +6,211 @@
 - It knows its holders, not a number. Releasing twice raises.
 """
 
-from collections.abc import Callable
-from time import monotonic
+import asyncio
 
-from app.admission.claim import Claim, Demand, Move
-from app.admission.door import Door
-from app.admission.forecast import effort
-from app.admission.room import Arbiter, Room, suited
+from app.admission.model_queue import ModelQueue
+from app.admission.permit import Eligible, Permit, Reassignment, SlotRequest
+from app.admission.scheduler import CrossModelScheduler
+from app.admission.shedding import LoadShedder
+from app.admission.wait_estimator import effort
 from app.balancing.balancer import Balancer
 from app.errors import GatewayError, NoWorkerAvailable, ResourceExhausted
-from app.workers.fleet import Fleet, Pool
+from app.runtime.clock import Clock
+from app.workers.capacity import CapacityPlanner
+from app.workers.fleet import ModelPool
 from app.workers.worker import Worker
 
 
-class Admission:
-    def __init__(self, fleet: Fleet, balancer: Balancer, clock: Callable[[], float] = monotonic) -> None:
-        self.clock = clock
-        self.holders: set[Claim] = set()
-        self.door = Door(fleet)
-        self.cap_share: int | None = None  # This replica's part of the overall cap, when replicas share it.
-        self._fleet = fleet
+class AdmissionSemaphore:
+    def __init__(
+        self, capacity: CapacityPlanner, shedder: LoadShedder, balancer: Balancer, clock: Clock
+    ) -> None:
+        self.holders: set[Permit] = set()
+        self._capacity = capacity
+        self._shedder = shedder
         self._balancer = balancer
-        self._arbiter = Arbiter()
-        self._rooms: dict[Pool, Room] = {}
-        self._crowded: dict[Room, None] = {}  # The rooms that may have waiters.
-        fleet.listeners.append(self._follow_fleet)
+        self._clock = clock
+        self._scheduler = CrossModelScheduler()
+        self._queues: dict[ModelPool, ModelQueue] = {}
+        self._backlogged: dict[ModelQueue, None] = {}  # The queues that may have waiters.
+        self._reserved: set[Worker] = set()
+        capacity.changed.subscribe(self._follow_capacity)
 
-    def room(self, pool: Pool) -> Room:
-        return self._rooms.get(pool) or self._rooms.setdefault(pool, Room(pool))
+    def queue(self, pool: ModelPool) -> ModelQueue:
+        return self._queues.get(pool) or self._queues.setdefault(pool, ModelQueue(pool))
 
-    def claim(self, demand: Demand) -> Claim:
+    def acquire(self, request: SlotRequest) -> Permit:
         """A slot, or a place in the queue. Raises ResourceExhausted or NoWorkerAvailable."""
-        room, claim, now = self.room(demand.pool), Claim(self, demand.pool, demand), self.clock()
-        lane = room.queue.lane(demand)
-        room.queue.arrive(lane)
-        claim.since = now
-        if self._under_cap() and (free := suited(claim, room.free_workers())):
-            room.queue.serve(lane, claim.workload)
-            self._grant(room, claim, free, now)
-            return claim
-        if _hopeless(claim):
+        pool, now = request.pool, self._clock.now()
+        queue, permit = self.queue(pool), Permit(pool, request, self.release)
+        own = queue.waiting.queue_for(request)
+        queue.waiting.arrive(own)
+        permit.since = now
+        if self._under_cap() and (free := permit.eligible_among(pool.free_workers())):
+            queue.waiting.serve(own, permit.workload)
+            self._grant(queue, permit, free, now)
+            return permit
+        if permit.has_no_worker:
             raise _no_worker()
-        patience, victim = self.door.let_in(room, lane, demand, now)
+        max_wait, victim = self._shedder.let_in(queue, own, request, now)
         if victim is not None:
-            reason = "A request with a better claim took its place."
-            self._refuse(room, victim, self.exhausted(room.pool, reason, victim.demand))
-        claim.deadline = now + patience
-        self._balancer.locate(self._fleet.settings.routing, room.pool, demand.affinity)
-        room.queue.push(lane, claim)
-        self._crowded[room] = None
-        return claim
+            self._reject(victim, "A request with a better claim took its place.")
+        permit.deadline = now + max_wait
+        self._balancer.locate(pool, request.affinity)
+        queue.waiting.push(own, permit)
+        self._backlogged[queue] = None
+        return permit
 
-    def claim_for_probe(self, pool: Pool, worker: Worker, patience: float) -> Claim:
+    def acquire_for_probe(self, pool: ModelPool, worker: Worker, max_wait: float) -> Permit:
         """Even the gateway's own tiny requests take a slot, so that a worker never gets more than it has."""
-        claim = Claim(self, pool, None)
-        self.move(claim, Move(lambda other: other is worker, patience))
-        return claim
+        permit = Permit(pool, None, self.release)
+        self.reassign(permit, Reassignment(lambda other: other is worker, max_wait))
+        return permit
 
-    def move(self, claim: Claim, move: Move) -> None:
+    async def wait(self, permit: Permit) -> Worker:
+        """The worker whose slot it has been granted. Raises its refusal."""
+        if permit.worker is None and permit.refusal is None:
+            loop = asyncio.get_running_loop()
+            permit.waiter = loop.create_future()
+            timer = loop.call_later(permit.deadline - self._clock.now(), self.expire, permit)
+            try:
+                await permit.waiter
+            finally:
+                timer.cancel()
+        if permit.refusal is not None:
+            raise permit.refusal.detached()
+        assert permit.worker is not None
+        return permit.worker
+
+    def reassign(self, permit: Permit, to: Reassignment) -> None:
         """In one step, so that under an overall cap the request's place does not go to a newcomer."""
-        room, now = self.room(claim.pool), self.clock()
-        self._vacate(room, claim)
-        claim.suits, claim.since, claim.deadline = move.suits, now, now + move.patience
-        room.movers[claim] = None
-        self._crowded[room] = None
+        queue, now = self.queue(permit.pool), self._clock.now()
+        self._vacate(queue, permit)
+        permit.eligible, permit.since, permit.deadline = to.eligible, now, now + to.max_wait
+        queue.retrying[permit] = None
+        self._backlogged[queue] = None
         self._dispatch()
-        if claim.worker is not None:
+        if permit.worker is not None:
             return
-        if _hopeless(claim):
-            self._refuse(room, claim, _no_worker())
-        elif move.needs_queue_room and len(room.movers) > self.door.queue_size(room.pool):
-            self._refuse(room, claim, self.exhausted(room.pool, "Every worker is busy."))
+        if permit.has_no_worker:
+            self._refuse(permit, _no_worker())
+        elif to.needs_queue_room and len(queue.retrying) > self._shedder.queue_size(queue.pool):
+            self._refuse(permit, self.exhausted(queue.pool, "Every worker is busy."))
 
-    def release(self, claim: Claim, *, served: bool) -> None:
-        if claim.closed:
-            raise RuntimeError("a claim was released twice")
-        claim.closed = True
-        room, demand = self.room(claim.pool), claim.demand
-        if demand is not None and demand.record.queue_wait is not None:
-            record = demand.record
+    def reserve(self, pool: ModelPool, eligible: Eligible) -> bool:
+        """Set a free slot aside, until the next tick, so that evicted requests do not all count on it."""
+        for worker in pool.free_workers():
+            if len(worker.load.permits) + worker.load.reserved < worker.capacity.limit and eligible(worker):
+                worker.load.reserved += 1
+                self._reserved.add(worker)
+                return True
+        return False
+
+    def release(self, permit: Permit, served: bool) -> None:
+        if permit.released:
+            raise RuntimeError("a permit was released twice")
+        permit.released = True
+        queue, request = self.queue(permit.pool), permit.request
+        if request is not None and request.record.queue_wait is not None:
+            record = request.record
             used = record.input_tokens + record.output_tokens
-            room.queue.charge(room.queue.lane(demand), used - claim.workload)
+            queue.waiting.charge(queue.waiting.queue_for(request), used - permit.workload)
             if served:
-                room.forecast.observe(
-                    self.clock() - claim.since, effort(demand.prompt_tokens, record.output_tokens)
-                )
-        if claim.worker is None:
-            self._withdraw(room, claim)
+                held = self._clock.now() - permit.since
+                queue.estimator.observe(held, effort(request.prompt_tokens, record.output_tokens))
+        if permit.worker is None:
+            self._withdraw(queue, permit)
             return
-        self._vacate(room, claim)
-        if self._crowded:
+        self._vacate(queue, permit)
+        if self._backlogged:
             self._dispatch()
-        if not room.holders:
-            room.forecast.idle()
+        if not queue.running:
+            queue.estimator.note_idle()
 
-    def expire(self, claim: Claim) -> None:
-        if claim.worker is None and claim.refusal is None and not claim.closed:
-            waited = claim.deadline - claim.since
-            reason = f"No slot became free within {waited:.3g} s."
-            refusal = _no_worker() if _hopeless(claim) else self.exhausted(claim.pool, reason, claim.demand)
-            self._refuse(self.room(claim.pool), claim, refusal)
+    def expire(self, permit: Permit) -> None:
+        if permit.worker is not None or permit.refusal is not None or permit.released:
+            return
+        if permit.has_no_worker:
+            self._refuse(permit, _no_worker())
+        else:
+            self._reject(permit, f"No slot became free within {permit.deadline - permit.since:.3g} s.")
 
-    def review(self) -> None:
+    def tick(self) -> None:
         """Requests are let in on an estimate, and before the first answer on none. Some were mistakes."""
-        now = self.clock()
-        for room in self._crowded:
-            while claim := room.doomed(now):
-                reason = "The wait for a slot would be longer than was expected."
-                self._refuse(room, claim, self.exhausted(room.pool, reason, claim.demand))
+        while self._reserved:
+            self._reserved.pop().load.reserved = 0
+        self._follow_capacity()  # Which workers a request may have can change with time alone.
+        for queue in self._backlogged:
+            while permit := queue.bound_to_time_out(self._clock.now()):
+                self._reject(permit, "The wait for a slot would be longer than was expected.")
 
-    def exhausted(self, pool: Pool, reason: str, demand: Demand | None = None) -> ResourceExhausted:
-        return self.door.exhausted(self.room(pool), reason, demand, self.clock())
+    def exhausted(self, pool: ModelPool, reason: str) -> ResourceExhausted:
+        return self.queue(pool).reject(reason, None, self._clock.now())
 
     def _under_cap(self) -> bool:
-        cap = self._fleet.settings.max_concurrency if self.cap_share is None else self.cap_share
+        cap = self._capacity.overall_limit
         return cap is None or len(self.holders) < cap
 
     def _dispatch(self) -> None:
-        while self._crowded and self._under_cap():
-            self._crowded = {room: None for room in self._crowded if room.movers or room.queue}
-            ready = [(room, *found) for room in self._crowded if (found := room.next_in_line())]
+        while self._backlogged and self._under_cap():
+            self._backlogged = {queue: None for queue in self._backlogged if queue.retrying or queue.waiting}
+            ready = [(queue, *found) for queue in self._backlogged if (found := queue.next_in_line())]
             if not ready:
                 return
-            room, claim, free = self._arbiter.choose(ready)
-            if claim.demand is not None and claim not in room.movers:
-                room.queue.serve(room.queue.lane(claim.demand), claim.workload)
-            self._withdraw(room, claim)
-            self._grant(room, claim, free, self.clock())
-            claim.wake()
+            queue, permit, free = self._scheduler.choose(ready)
+            if permit.request is not None and permit not in queue.retrying:
+                queue.waiting.serve(queue.waiting.queue_for(permit.request), permit.workload)
+            self._withdraw(queue, permit)
+            self._grant(queue, permit, free, self._clock.now())
+            permit.wake()
 
-    def _grant(self, room: Room, claim: Claim, free: list[Worker], now: float) -> None:
-        demand = claim.demand
-        if demand is None:
+    def _grant(self, queue: ModelQueue, permit: Permit, free: list[Worker], now: float) -> None:
+        request = permit.request
+        if request is None:
             worker = free[0]
-            worker.background += 1
+            worker.load.probes += 1
         else:
-            worker = self._balancer.choose(self._fleet.settings.routing, room.pool, free, demand.affinity)
-            demand.record.queue_wait = (demand.record.queue_wait or 0.0) + now - claim.since
-            room.holders[claim] = None
-        claim.worker, claim.since = worker, now
-        worker.holders.add(claim)
-        worker.outstanding += claim.workload
-        self.holders.add(claim)
+            worker = self._balancer.choose(queue.pool, free, request.affinity)
+            request.record.queue_wait = (request.record.queue_wait or 0.0) + now - permit.since
+            queue.running[permit] = None
+        permit.worker, permit.since = worker, now
+        worker.load.permits.add(permit)
+        worker.load.tokens += permit.workload
+        self.holders.add(permit)
 
-    def _vacate(self, room: Room, claim: Claim) -> None:
-        worker, claim.worker = claim.worker, None
+    def _vacate(self, queue: ModelQueue, permit: Permit) -> None:
+        worker, permit.worker = permit.worker, None
         if worker is None:
             return
-        self.holders.remove(claim)
-        worker.holders.remove(claim)
-        worker.outstanding -= claim.workload
-        if claim.demand is None:
-            worker.background -= 1
+        self.holders.remove(permit)
+        worker.load.permits.remove(permit)
+        worker.load.tokens -= permit.workload
+        if permit.request is None:
+            worker.load.probes -= 1
         else:
-            del room.holders[claim]
+            del queue.running[permit]
 
-    def _withdraw(self, room: Room, claim: Claim) -> None:
-        if claim in room.movers:
-            del room.movers[claim]
-        elif claim.demand is not None:
-            room.queue.discard(room.queue.lane(claim.demand), claim)
+    def _withdraw(self, queue: ModelQueue, permit: Permit) -> None:
+        if permit in queue.retrying:
+            del queue.retrying[permit]
+        elif permit.request is not None:
+            queue.waiting.discard(queue.waiting.queue_for(permit.request), permit)
 
-    def _refuse(self, room: Room, claim: Claim, refusal: GatewayError) -> None:
-        self._withdraw(room, claim)
-        claim.refusal = refusal
-        claim.wake()
+    def _reject(self, permit: Permit, reason: str) -> None:
+        self._refuse(permit, self.queue(permit.pool).reject(reason, permit.request, self._clock.now()))
 
-    def _follow_fleet(self) -> None:
+    def _refuse(self, permit: Permit, refusal: GatewayError) -> None:
+        self._withdraw(self.queue(permit.pool), permit)
+        permit.refusal = refusal
+        permit.wake()
+
+    def _follow_capacity(self) -> None:
         """Hand out new capacity, and let go of those whose last possible worker has gone."""
         self._dispatch()
-        for room in list(self._crowded):
-            waiting = [*room.movers] if room.pool.serving else [*room.movers, *room.queue]
-            for claim in filter(_hopeless, waiting):
-                self._refuse(room, claim, _no_worker())
-
-
-def _hopeless(claim: Claim) -> bool:
-    suits = claim.suits
-    return not any(suits is None or suits(worker) is not False for worker in claim.pool.serving)
+        for queue in list(self._backlogged):
+            for permit in [*queue.retrying] if queue.pool.serving else [*queue.retrying, *queue.waiting]:
+                if permit.has_no_worker:
+                    self._refuse(permit, _no_worker())
 
 
 def _no_worker() -> NoWorkerAvailable:

@@ -1,1 +1,1 @@
-"""HTTP in."""
+"""Requests in: the HTTP routes, the admin API and the console."""

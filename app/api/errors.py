@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from app.errors import GatewayError, InvalidRequest, NotFound, verdict
-from app.protocol import codec, sse
+from app.protocol import fastjson, sse
 from app.protocol.endpoints import Endpoint
 
 LONGEST_RETRY_AFTER = 59.0  # The Node SDK ignores a hint of 60 s or more.
@@ -27,10 +27,10 @@ _ANTHROPIC_TYPES = {
 def error_body(error: GatewayError, endpoint: Endpoint | None = None) -> bytes:
     fields = {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
     if endpoint is None or endpoint.errors == "openai":
-        return codec.dumps({"error": fields})
+        return fastjson.dumps({"error": fields})
     fallback = "api_error" if error.status >= 500 else "invalid_request_error"
     fields["type"] = _ANTHROPIC_TYPES.get(error.status, fallback)
-    return codec.dumps({"type": "error", "error": fields})
+    return fastjson.dumps({"type": "error", "error": fields})
 
 
 def error_event(error: GatewayError, endpoint: Endpoint) -> bytes:
@@ -39,7 +39,7 @@ def error_event(error: GatewayError, endpoint: Endpoint) -> bytes:
     if endpoint.stream == "choices":
         return sse.encode(body)
     own_members = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
-    typed = body if endpoint.errors == "anthropic" else codec.dumps(own_members | codec.loads(body))
+    typed = body if endpoint.errors == "anthropic" else fastjson.dumps(own_members | fastjson.loads(body))
     return sse.encode(typed, b"error")
 
 

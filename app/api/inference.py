@@ -2,50 +2,66 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.api.exchange import Exchange
+from app.api.exchange import HttpExchange
 from app.api.schemas import openapi_for
 from app.errors import GatewayError, verdict
 from app.protocol.endpoints import ALL_ENDPOINTS, Endpoint
 from app.router.lifecycle import Router
+from app.runtime.cancel_scope import CancelScope
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.ticker import Ticker
 
 log = logging.getLogger("tidegate")
 
 
-class InferenceRoute(Response):
+class RawResponse(Response):
     """A response that does the work, which is how a FastAPI route gets at the raw connection."""
 
-    def __init__(self, router: Router, endpoint: Endpoint) -> None:
+    def __init__(self, handler: ASGIApp) -> None:
         super().__init__()
-        self._router = router
-        self._endpoint = endpoint
+        self._handler = handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        router = self._router
-        exchange = Exchange(self._endpoint, scope, receive, send, router.fleet.settings, router.watch)
-        try:
-            await router.serve(exchange, self._endpoint)
-        except (Exception, asyncio.CancelledError) as raised:
-            if not isinstance(raised, GatewayError | asyncio.CancelledError):
-                log.exception("internal error", extra={"request_id": exchange.request_id})
-            await exchange.fail(verdict(raised))
+        await self._handler(scope, receive, send)
 
     async def route(self) -> Any:
         return self
 
 
-def declare_inference_routes(app: FastAPI, router: Router) -> dict[Endpoint, ASGIApp]:
+def declare_inference_routes(
+    app: FastAPI,
+    router: Router,
+    running: set[CancelScope],
+    ticker: Ticker,
+    settings: LiveSettings,
+    clock: Clock,
+) -> dict[Endpoint, ASGIApp]:
     """Returns the handlers, to be dispatched ahead of FastAPI's middleware."""
-    handlers: dict[Endpoint, ASGIApp] = {}
-    for endpoint in ALL_ENDPOINTS:
-        handler = handlers[endpoint] = InferenceRoute(router, endpoint)
+
+    async def handle(endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = HttpExchange(endpoint, (scope, receive, send), settings.current, ticker, clock)
+        running.add(exchange.cancel_scope)
+        try:
+            await router.serve(exchange, endpoint)
+        except (Exception, asyncio.CancelledError) as raised:
+            if not isinstance(raised, GatewayError | asyncio.CancelledError):
+                log.exception("internal error", extra={"request_id": exchange.request_id})
+            await exchange.fail(verdict(raised))
+        finally:
+            running.discard(exchange.cancel_scope)
+
+    handlers: dict[Endpoint, ASGIApp] = {endpoint: partial(handle, endpoint) for endpoint in ALL_ENDPOINTS}
+    for endpoint, handler in handlers.items():
         app.add_api_route(
             endpoint.path,
-            handler.route,
+            RawResponse(handler).route,
             methods=[endpoint.method],
             operation_id=endpoint.name,
             summary=endpoint.summary,

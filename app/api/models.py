@@ -8,20 +8,20 @@ from fastapi.security import HTTPBearer
 
 from app.api.headers import presented_key
 from app.errors import GatewayError
-from app.router.lifecycle import Router
+from app.models.catalog import ModelCatalog, model_not_found
+from app.tenants.registry import TenantRegistry
 from app.tenants.tenant import Tenant
-from app.workers.fleet import model_not_found
 
 
-def model_routes(router: Router) -> APIRouter:
+def model_routes(catalog: ModelCatalog, tenants: TenantRegistry) -> APIRouter:
     routes = APIRouter(tags=["models"], dependencies=[Depends(HTTPBearer(auto_error=False))])
 
     async def caller(request: Request) -> Tenant:
-        return router.tenants.authenticate(presented_key(dict(request.scope["headers"])))
+        return tenants.authenticate(presented_key(dict(request.scope["headers"])))
 
     def card(tenant: Tenant, name: str) -> dict[str, Any] | None:
         with contextlib.suppress(GatewayError):
-            pool = router.intake.pool_for(tenant, name)
+            pool = catalog.resolve(name, tenant)
             if pool.workers:
                 return {"id": name, "object": "model", "created": pool.created, "owned_by": "tidegate"}
         return None
@@ -29,8 +29,10 @@ def model_routes(router: Router) -> APIRouter:
     @routes.get("/v1/models/", include_in_schema=False)
     @routes.get("/v1/models", summary="List the models")
     async def list_models(tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:
-        names = dict.fromkeys([*router.fleet.pools, *router.fleet.settings.aliases])
-        return {"object": "list", "data": [found for name in names if (found := card(tenant, name))]}
+        return {
+            "object": "list",
+            "data": [found for name in catalog.names() if (found := card(tenant, name))],
+        }
 
     @routes.get("/v1/models/{model:path}", summary="Describe a model")
     async def retrieve_model(model: str, tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
 
-from app.balancing.fingerprints import closer, fingerprints
-from app.balancing.memory import Memory, Trail
-from app.workers.fleet import Pool
+from app.balancing.fingerprints import fingerprints, longest_between
+from app.balancing.prefix_index import Placement, PrefixIndex
+from app.runtime.settings import LiveSettings
+from app.workers.fleet import ModelPool
 from app.workers.worker import Worker
 
 SAMPLE = 16  # In a larger fleet, only so many workers are compared.
@@ -43,14 +44,14 @@ class Affinity:
     home: Worker | None = None  # Where its conversation is. Looked up only if it has to wait.
 
 
-class _Recall(NamedTuple):
-    """What the memory knows of a request."""
+class _Match(NamedTuple):
+    """What the index knows of a request."""
 
     names: list[int]
     position: int
-    prefix: Trail | None
+    prefix: Placement | None
     session_name: int | None
-    session: Trail | None
+    session: Placement | None
 
     @property
     def repeat(self) -> bool:
@@ -91,13 +92,14 @@ class _History:
 
 
 class Balancer:
-    def __init__(self, rng: random.Random | None = None) -> None:
-        self.memory = Memory()
+    def __init__(self, settings: LiveSettings, rng: random.Random | None = None) -> None:
+        self._settings = settings
+        self.index = PrefixIndex()
         self._rng = rng or random.Random()
-        self._histories: defaultdict[Pool, _History] = defaultdict(_History)
+        self._histories: defaultdict[ModelPool, _History] = defaultdict(_History)
 
-    def choose(self, policy: str, pool: Pool, free: list[Worker], affinity: Affinity | None) -> Worker:
-        history = self._histories[pool]
+    def choose(self, pool: ModelPool, free: list[Worker], affinity: Affinity | None) -> Worker:
+        history, policy = self._histories[pool], self._settings.current.routing
         if policy == "round_robin":
             worker = min(free, key=lambda w: history.last_turn.get(w, 0))
         elif policy == "prefix" and affinity is not None:
@@ -107,74 +109,84 @@ class Balancer:
         history.note(worker, max(1, len(pool.serving)))
         return worker
 
-    def locate(self, policy: str, pool: Pool, affinity: Affinity | None) -> None:
+    def locate(self, pool: ModelPool, affinity: Affinity | None) -> None:
         """Tell the queue which worker a request would rather wait for."""
-        if policy == "prefix" and affinity is not None and len(pool.serving) > 1:
-            affinity.home = self._recall(pool, affinity).home
+        if self._settings.current.routing == "prefix" and affinity is not None and len(pool.serving) > 1:
+            affinity.home = self._match(pool, affinity).home
 
     def _least_loaded(self, workers: list[Worker], history: _History) -> Worker:
         turns = history.last_turn
-        return min(self._sample(workers), key=lambda w: (w.outstanding / w.slots, turns.get(w, 0)))
+        return min(self._sample(workers), key=lambda w: (w.load.tokens / w.capacity.slots, turns.get(w, 0)))
 
-    def _recall(self, pool: Pool, affinity: Affinity) -> _Recall:
+    def _match(self, pool: ModelPool, affinity: Affinity) -> _Match:
         seed, pieces = crc32(pool.model.encode()), affinity.pieces
         names = fingerprints(seed, pieces)
-        position, prefix = self.memory.longest(names)
+        position, prefix = self.index.longest(names)
         grown_text = len(pieces) == 1 and 0 <= position < len(names) - 1
         if grown_text and (
-            name := closer(seed, pieces[0], names[position], names[position + 1], self.memory)
+            name := longest_between(seed, pieces[0], names[position], names[position + 1], self.index)
         ):
-            position, prefix = position + 1, self.memory.get(name)
+            position, prefix = position + 1, self.index.get(name)
             names.insert(position, name)
         if not affinity.session:
-            return _Recall(names, position, prefix, None, None)
+            return _Match(names, position, prefix, None, None)
         name = -1 - crc32(affinity.session, seed)
-        return _Recall(names, position, prefix, name, self.memory.get(name))
+        return _Match(names, position, prefix, name, self.index.get(name))
 
-    def _by_cache(self, pool: Pool, free: list[Worker], affinity: Affinity, history: _History) -> Worker:
-        recall = self._recall(pool, affinity)
-        worker = free[0] if len(free) == 1 else self._follow(recall, pool, free, history)
-        self.memory.note(recall.names, recall.position, recall.prefix, worker)
-        if recall.session_name is not None:
-            self.memory.note([recall.session_name], 0 if recall.session else -1, recall.session, worker)
+    def _by_cache(self, pool: ModelPool, free: list[Worker], affinity: Affinity, history: _History) -> Worker:
+        match = self._match(pool, affinity)
+        worker = free[0] if len(free) == 1 else self._follow(match, pool, free, history)
+        self.index.note(match.names, match.position, match.prefix, worker)
+        if match.session_name is not None:
+            self.index.note([match.session_name], 0 if match.session else -1, match.session, worker)
         return worker
 
-    def _follow(self, recall: _Recall, pool: Pool, free: list[Worker], history: _History) -> Worker:
-        trail = recall.session or recall.prefix
-        if trail is None and recall.session_name is None:
+    def _follow(self, match: _Match, pool: ModelPool, free: list[Worker], history: _History) -> Worker:
+        placement = match.session or match.prefix
+        if placement is None and match.session_name is None:
             return self._least_loaded(free, history)
         peers = self._sample(pool.serving)
-        slots = sum([worker.slots for worker in peers])
-        in_flight = sum([len(worker.holders) for worker in peers]) / slots
-        home = recall.home
-        if home in free and home and _within(CONVERSATION_IN_FLIGHT, len(home.holders), in_flight, home):
+        slots = sum([worker.capacity.slots for worker in peers])
+        in_flight = sum([len(worker.load.permits) for worker in peers]) / slots
+        home = match.home
+        if home in free and home and _within(CONVERSATION_IN_FLIGHT, len(home.load.permits), in_flight, home):
             return home
-        holders, bound = trail.workers if trail else (), SHARED_RECENT
-        if recall.session is None and (name := recall.session_name) is not None:
+        holders, bound = placement.workers if placement else (), SHARED_RECENT
+        if match.session is None and (name := match.session_name) is not None:
             # Every replica picks the same worker, and a change of fleet moves few sessions.
             holders, bound = (max(free, key=lambda w: _mix(w.seed ^ -name)),), NEW_SESSION_RECENT
         offered = set(free) if len(free) > SAMPLE else free
-        fit = [w for w in holders if w in offered and _within(SHARED_IN_FLIGHT, len(w.holders), in_flight, w)]
-        if recall.repeat and recall.session_name is None:  # Likely a retry, or one prompt sent over and over.
+        fit = [
+            w
+            for w in holders
+            if w in offered and _within(SHARED_IN_FLIGHT, len(w.load.permits), in_flight, w)
+        ]
+        if match.repeat and match.session_name is None:  # Likely a retry, or one prompt sent over and over.
             return self._least_loaded(fit or free, history)
         recent = sum([history.counts[worker] for worker in peers]) / slots
         counts, spare = history.counts, self._least_used(free, history)
         fit = [w for w in fit if _within(bound, counts[w], recent, w)]
         if bound is SHARED_RECENT:  # In a large fleet the mean hides a worker that has had nothing.
-            fit = [w for w in fit if _within(SHARED_OVER_IDLEST, counts[w], counts[spare] / spare.slots, w)]
+            fit = [
+                w
+                for w in fit
+                if _within(SHARED_OVER_IDLEST, counts[w], counts[spare] / spare.capacity.slots, w)
+            ]
         return self._least_used(fit, history) if fit else spare
 
     def _least_used(self, workers: list[Worker], history: _History) -> Worker:
         """For the start of a conversation, whose later turns will weigh more than this one."""
         counts = history.counts
-        return min(self._sample(workers), key=lambda w: (counts[w] + 4 * len(w.holders)) / w.slots)
+        return min(
+            self._sample(workers), key=lambda w: (counts[w] + 4 * len(w.load.permits)) / w.capacity.slots
+        )
 
     def _sample(self, workers: list[Worker]) -> list[Worker]:
         return workers if len(workers) <= SAMPLE else self._rng.choices(workers, k=SAMPLE)
 
 
 def _within(bound: Bound, requests: int, per_slot: float, worker: Worker) -> bool:
-    return requests < bound.times * per_slot * worker.slots + bound.plus
+    return requests < bound.times * per_slot * worker.capacity.slots + bound.plus
 
 
 def _mix(value: int) -> int:

@@ -47,7 +47,9 @@ def fingerprints(seed: int, pieces: list[memoryview]) -> list[int]:
     return names
 
 
-def closer(seed: int, text: memoryview, shorter: int, longer: int, known: Container[int]) -> int | None:
+def longest_between(
+    seed: int, text: memoryview, shorter: int, longer: int, known: Container[int]
+) -> int | None:
     """The longest known prefix of a lone text that lies between two of its names.
 
     A text that has grown has no mark near its old end, but the old text left one at each power of two

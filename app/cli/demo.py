@@ -38,9 +38,9 @@ def demo(
         model = "simulated"
         command, count, kind = _simulator_command(), 3, "simulated"
 
-    from app import server
+    from app.api.server import run
     from app.cli.demo_controls import DemoControls
-    from app.main import create_app
+    from app.main import Gateway
     from app.settings import Settings, SettingsError, WorkerConfig
     from app.telemetry.logs import configure_logging
 
@@ -51,15 +51,15 @@ def demo(
             workers = [WorkerConfig(url=child.url, name=name) for name, child in children.items()]
             key = secrets.token_urlsafe(18)
             settings = Settings(workers=workers, port=port, admin_key=key, drain_delay=0, drain_timeout=1)
-            app = create_app(settings, demo=True)
-            controls = DemoControls(app.state.router, children, model)
-            app.include_router(controls.routes())
+            gateway = Gateway(settings, demo=True)
+            controls = DemoControls(gateway.settings, gateway.sample, children, model)
+            gateway.app.include_router(controls.routes())
 
             def started(url: str) -> None:
                 controls.url = url
                 typer.echo(_guide(url, key, model, kind, children.values()))
 
-            server.serve(app, settings, started)
+            run.serve(gateway.app, settings, started)
     except (StartError, SettingsError) as error:
         fail(error)
 

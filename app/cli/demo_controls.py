@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -17,7 +17,8 @@ from app.cli.client.record import Outcome, Record
 from app.cli.load import engine
 from app.cli.load.workloads import Shape, distinct
 from app.errors import NotFound
-from app.router.lifecycle import Router
+from app.runtime.settings import LiveSettings
+from app.telemetry.snapshot import Snapshot
 
 RESTART_AFTER = 8
 BURST_SECONDS = 6
@@ -45,9 +46,16 @@ class Burst:
 
 
 class DemoControls:
-    def __init__(self, router: Router, children: Mapping[str, Child], model: str) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        sample: Callable[[], Snapshot],
+        children: Mapping[str, Child],
+        model: str,
+    ) -> None:
         self.url = ""  # The gateway's own, once it listens.
-        self._router = router
+        self._settings = settings
+        self._sample = sample
         self._children = children
         self._model = model
         self._burst = Burst()
@@ -57,7 +65,7 @@ class DemoControls:
     def routes(self) -> APIRouter:
         routes = APIRouter(
             prefix="/demo",
-            route_class=guarded_route(self._router.fleet),
+            route_class=guarded_route(self._settings),
             lifespan=self._lifespan,
             include_in_schema=False,
         )
@@ -93,10 +101,10 @@ class DemoControls:
     async def _start_burst(self) -> Burst:
         if self._burst.running:
             raise Conflict("A burst is running already.")
-        pool = self._router.fleet.pools.get(self._model)
-        if pool is None or not pool.serving:
+        pool = self._sample().pools.get(self._model)
+        if pool is None or not pool.workers:
             raise Conflict("No worker is serving, so there is nothing to overload.")
-        room = pool.slots + self._router.admission.door.queue_size(pool)
+        room = pool.slots + pool.queue_size
         self._burst = Burst(running=True, clients=room + SURPLUS_CLIENTS)
         self._bursts += 1
         self._keep(asyncio.create_task(self._send(self._burst)))

@@ -20,7 +20,7 @@ def serve(
     config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
 ) -> None:
     """Run the gateway. Flags win over TIDEGATE_* variables, then .env, then the YAML file."""
-    from app import server
+    from app.api.server import run
     from app.main import create_app
     from app.settings import SettingsError, load_settings
     from app.telemetry.logs import configure_logging
@@ -32,6 +32,7 @@ def serve(
         # With an admin key, workers can be added while the gateway runs.
         if not settings.workers and not settings.admin_key:
             fail("no workers: name one with --worker URL or TIDEGATE_WORKERS, or try `tidegate demo`")
-        server.serve(create_app(settings, reload=load), settings)
+        configure_logging(settings.log_level)
+        run.serve(create_app(settings, reload=load), settings)
     except SettingsError as error:
         fail(error)

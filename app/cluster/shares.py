@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from zlib import crc32
 
-TURN_SECONDS = 5  # Slots that do not divide evenly change hands this often, so no replica starves.
+ROTATION_SECONDS = 5  # Slots that do not divide evenly change hands this often, so no replica starves.
 
 
 def fair_share(total: int, needs: Mapping[str, int], me: str, resource: str, now: float) -> int:
@@ -18,7 +18,7 @@ def fair_share(total: int, needs: Mapping[str, int], me: str, resource: str, now
             return needs[me]
         left -= sum(needs[replica] for replica in modest)
         replicas = [replica for replica in replicas if replica not in modest]
-    return _even(left, replicas, me, start + int(now / TURN_SECONDS))
+    return _even(left, replicas, me, start + int(now / ROTATION_SECONDS))
 
 
 def equal_share(total: int, replicas: Sequence[str], me: str, resource: str) -> int:

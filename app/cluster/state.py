@@ -1,17 +1,19 @@
 """What replicas keep in Redis. This is a stored format: a change needs a new version in `PREFIX`."""
 
+from typing import NamedTuple
+
 import msgspec
 
 PREFIX = "tidegate:v1"
-REPLICAS_KEY = f"{PREFIX}:replicas"  # A hash: replica id to `Standing`, as JSON.
+REPLICAS_KEY = f"{PREFIX}:replicas"  # A hash: replica id to `ReplicaState`, as JSON.
 NEWS_CHANNEL = f"{PREFIX}:news"  # A replica's id, when the others should look at once.
 RESPONSE_KEY = f"{PREFIX}:response:{{}}"  # [tenant, model, worker URL], as JSON.
 
-OVERALL = "*"  # The resource that stands for MAX_CONCURRENCY. The others are worker URLs.
+LEASE = 6.0  # A replica that has been silent this long loses its slots.
 
 
-class Stake(msgspec.Struct, gc=False):
-    """One replica's part in one resource."""
+class SlotLease(msgspec.Struct, gc=False):
+    """One replica's part of one resource: a worker's slots, by its URL, or the overall cap."""
 
     total: int
     using: int
@@ -20,7 +22,7 @@ class Stake(msgspec.Struct, gc=False):
     held: int = 0  # Set by Redis. All replicas' together exceed `total` only if they were cut off.
 
 
-class Spending(msgspec.Struct, gc=False):
+class TenantUsage(msgspec.Struct, gc=False):
     """One tenant at one replica. The pairs are requests and tokens."""
 
     active: int
@@ -28,8 +30,18 @@ class Spending(msgspec.Struct, gc=False):
     level: tuple[float | None, float | None]  # What is left of the minute's allowance.
 
 
-class Standing(msgspec.Struct):
+class ReplicaState(msgspec.Struct):
     sequence: int
-    stakes: dict[str, Stake] = {}
-    tenants: dict[str, Spending] = {}
+    leases: dict[str, SlotLease] = msgspec.field(default_factory=dict, name="stakes")
+    tenants: dict[str, TenantUsage] = {}
     expires: float = 0.0  # Set by Redis, by its own clock.
+
+
+class ClusterState(NamedTuple):
+    known: bool  # Redis still had this replica's last state.
+    mine: ReplicaState
+    others: dict[str, ReplicaState]
+
+
+class StoreUnreachable(Exception):
+    pass

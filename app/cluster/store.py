@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from redis.asyncio import Redis
@@ -11,11 +12,18 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from app.cluster.state import NEWS_CHANNEL, REPLICAS_KEY, RESPONSE_KEY, Standing
+from app.cluster.state import (
+    LEASE,
+    NEWS_CHANNEL,
+    REPLICAS_KEY,
+    RESPONSE_KEY,
+    ClusterState,
+    ReplicaState,
+    StoreUnreachable,
+)
 from app.errors import NoWorkerAvailable
-from app.router.custody import Holding
+from app.router.response_owners import ResponseOwner
 
-LEASE = 6.0  # A replica that has been silent this long loses its slots.
 TIMEOUT = 1.0
 RESPONSE_LIFETIME = 24 * 3600
 # Together well below redis-py's 100 connections, so that clients can never crowd out the lease's renewal.
@@ -27,20 +35,20 @@ local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 local stored, taken, known, reply = redis.call('HGETALL', KEYS[1]), {}, 0, {}
 for i = 1, #stored, 2 do
-  local standing = cjson.decode(stored[i + 1])
-  if standing.expires < now then
+  local state = cjson.decode(stored[i + 1])
+  if state.expires < now then
     redis.call('HDEL', KEYS[1], stored[i])
   elseif stored[i] == me then
-    if standing.sequence > mine.sequence then return redis.error_reply('overtaken by a later call') end
+    if state.sequence > mine.sequence then return redis.error_reply('overtaken by a later call') end
     known = 1
   else
-    for name, stake in pairs(standing.stakes) do taken[name] = (taken[name] or 0) + stake.held end
+    for name, slots in pairs(state.stakes) do taken[name] = (taken[name] or 0) + slots.held end
     reply[#reply + 1] = stored[i]
     reply[#reply + 1] = stored[i + 1]
   end
 end
-for name, stake in pairs(mine.stakes) do
-  stake.held = math.max(stake.using, math.min(stake.ask, stake.total - (taken[name] or 0)))
+for name, slots in pairs(mine.stakes) do
+  slots.held = math.max(slots.using, math.min(slots.ask, slots.total - (taken[name] or 0)))
 end
 mine.expires = now + lease
 local encoded = cjson.encode(mine)
@@ -51,32 +59,22 @@ return {known, encoded, reply}
 """
 
 _FAILURES = (RedisError, OSError, msgspec.DecodeError)
-_decode = msgspec.json.Decoder(Standing).decode
+_decode = msgspec.json.Decoder(ReplicaState).decode
 
 
-class Unreachable(Exception):
-    pass
-
-
-class View(NamedTuple):
-    known: bool  # Redis still had this replica's last standing.
-    mine: Standing
-    others: dict[str, Standing]
-
-
-class Store:
-    def __init__(self, url: str, replica: str) -> None:
-        self._replica = replica
+class RedisStore:
+    def __init__(self, url: str) -> None:
+        self.replica_id = uuid.uuid4().hex[:16]
         self._redis = Redis.from_url(url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
         self._exchange = self._redis.register_script(_EXCHANGE)
         self._writes: set[asyncio.Task[None]] = set()
         self._look_ups = asyncio.Semaphore(MAX_LOOK_UPS)
         self._reachable = False
 
-    async def exchange(self, standing: Standing, *, announce: bool) -> View:
+    async def exchange(self, state: ReplicaState, *, announce: bool) -> ClusterState:
         arguments: list[Any] = [
-            self._replica,
-            msgspec.json.encode(standing),
+            self.replica_id,
+            msgspec.json.encode(state),
             LEASE,
             NEWS_CHANNEL if announce else "",
         ]
@@ -85,10 +83,10 @@ class Store:
                 known, mine, rest = await self._exchange([REPLICAS_KEY], arguments)
             others = {name.decode(): _decode(data) for name, data in zip(rest[::2], rest[1::2], strict=True)}
             self._reachable = True
-            return View(bool(known), _decode(mine), others)
+            return ClusterState(bool(known), _decode(mine), others)
         except _FAILURES as error:
             self._reachable = False
-            raise Unreachable(str(error) or "timed out") from error
+            raise StoreUnreachable(str(error) or "timed out") from error
 
     async def listen(self, on_news: Callable[[], None]) -> None:
         """News only hurries the next exchange along, so losing some costs nothing else."""
@@ -98,7 +96,7 @@ class Store:
                     await channel.subscribe(NEWS_CHANNEL)
                     while self._reachable:
                         message = await channel.get_message(timeout=TIMEOUT)
-                        if message and message["data"] != self._replica.encode():
+                        if message and message["data"] != self.replica_id.encode():
                             on_news()
             await asyncio.sleep(TIMEOUT)
 
@@ -106,18 +104,18 @@ class Store:
         await asyncio.gather(*self._writes)
         with contextlib.suppress(*_FAILURES):
             async with asyncio.timeout(TIMEOUT):
-                await self._redis.hdel(REPLICAS_KEY, self._replica)
-                await self._redis.publish(NEWS_CHANNEL, self._replica)
+                await self._redis.hdel(REPLICAS_KEY, self.replica_id)
+                await self._redis.publish(NEWS_CHANNEL, self.replica_id)
         with contextlib.suppress(*_FAILURES):
             await self._redis.aclose()
 
-    def publish(self, response_id: str, holding: Holding) -> None:
+    def publish(self, response_id: str, owner: ResponseOwner) -> None:
         if self._reachable and len(self._writes) < MAX_PENDING_WRITES:
-            task = asyncio.create_task(self._write(_response_key(response_id), msgspec.json.encode(holding)))
+            task = asyncio.create_task(self._write(_response_key(response_id), msgspec.json.encode(owner)))
             self._writes.add(task)
             task.add_done_callback(self._writes.discard)
 
-    async def look_up(self, response_id: str) -> Holding | None:
+    async def look_up(self, response_id: str) -> ResponseOwner | None:
         if self._reachable:
             with contextlib.suppress(*_FAILURES):
                 async with asyncio.timeout(TIMEOUT):
@@ -125,7 +123,7 @@ class Store:
                         await asyncio.sleep(pause)
                         async with self._look_ups:
                             if found := await self._redis.get(_response_key(response_id)):
-                                return msgspec.json.decode(found, type=Holding)
+                                return msgspec.json.decode(found, type=ResponseOwner)
                     return None
         raise NoWorkerAvailable("The gateway cannot find out now which worker holds this response.")
 

@@ -1,87 +1,123 @@
-"""JSON, as fast as msgspec and as lenient as the engines.
+"""A codec stands between the client's API and one worker's, for one attempt.
 
-msgspec refuses half a surrogate pair, NaN and a byte-order mark. Engines accept and emit them, so
-those go the slow way, through the standard library.
+`prepare` gives the request for the worker. `start` and `feed` take its reply and give what the client gets
+meanwhile. `finish` gives the rest, or raises if the reply was not a whole answer. What has to outlast the
+attempt goes into the transcript.
 """
 
-import json
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Raw
-
-T = TypeVar("T")
-
-Fields = dict[str, Raw]
-
-# Text with none of these is no more valid to the standard library, which builds it all to find that out.
-_LENIENCIES = (b"\xef\xbb\xbf", b"NaN", b"Infinity", b"\\ud", b"\\uD", b"\xed", b"\0")
-
-_decode_fields = msgspec.json.Decoder(Fields).decode
-_decode_any = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
+from app.errors import Disconnected, MalformedReply
+from app.protocol import sse
+from app.protocol.prompt import BYTES_PER_TOKEN
+from app.protocol.replies import MAX_REPLY_BYTES, ErrorInReply, Garbled, read_unary
+from app.protocol.request import Request, WorkerRequest
+from app.protocol.transcript import Transcript
 
 
-def loads(data: bytes | Raw) -> Any:
-    """Raises ValueError."""
-    try:
-        return _decode_any(data)
-    except (ValueError, RecursionError):
-        return _lenient(bytes(data))
+class Remainder(NamedTuple):
+    """Asks for the rest of an answer, with a prompt that ends in `carried_tokens` of it."""
+
+    body: bytes
+    carried_tokens: int
 
 
-def dumps(value: Any) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=loads).encode()
+class Codec:
+    """For an answer that comes in one piece."""
+
+    done = False  # The worker has said that nothing follows.
+    response_id: str | None = None  # Under which the worker stores the answer, if it does.
+    streaming = False  # The worker answers with events.
+    _size = _answer_bytes = 0
+
+    def __init__(self, request: Request, model: str, transcript: Transcript) -> None:
+        self.request = request
+        self.model = model  # As the worker knows it, which need not be what the client asked for.
+        self.transcript = transcript
+        self.worker_endpoint = request.endpoint  # The client's own, unless a codec translates.
+        self.buffered: list[bytes] = []
+
+    @property
+    def complete(self) -> bool:
+        """The client has all of the answer but its closing events."""
+        return False
+
+    def prepare(self, rest: Remainder | None = None) -> WorkerRequest:
+        request, endpoint = self.request, self.worker_endpoint
+        request.name_model(self.model)
+        self.transcript.usage = None
+        return WorkerRequest(
+            endpoint.method, request.target or endpoint.path, rest.body if rest else request.body
+        )
+
+    def start(self, content_type: bytes) -> None:
+        self.streaming = content_type == sse.CONTENT_TYPE
+
+    def feed(self, chunk: bytes) -> Iterable[bytes]:
+        if self.streaming:
+            raise Garbled("The worker answered with a stream that nobody asked for.", chunk)
+        self.buffered.append(chunk)
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise MalformedReply(f"The worker's reply is larger than {MAX_REPLY_BYTES} bytes.")
+        return ()
+
+    def feed_token(self, chunk: bytes) -> bool:
+        """The fast path. Takes `chunk` only if it is one ordinary token, which the client gets as it is."""
+        return False
+
+    def finish(self) -> bytes:
+        body = b"".join(self.buffered)
+        self.transcript.usage, self.response_id = read_unary(self.worker_endpoint, body)
+        self._answer_bytes = len(body)
+        return body
+
+    def estimated_output(self) -> int:
+        """The answer's tokens, for when the worker reports none."""
+        request, estimate = self.request, self._answer_bytes // BYTES_PER_TOKEN
+        if not request.endpoint.limit_fields:
+            return 0
+        return min(estimate, limit * request.choices) if (limit := request.output_limit) else estimate
 
 
-def split_fields(data: bytes | Raw) -> Fields:
-    """An object's members, in order, each still in its original bytes.
+class StreamCodec(Codec):
+    """For an answer that comes as server-sent events. A subclass knows their grammar."""
 
-    Raises ValueError, or RecursionError for what is nested deeper than Python can follow.
-    """
-    try:
-        return _decode_fields(data)
-    except msgspec.ValidationError:
-        value = None
-    except ValueError:
-        text = bytes(data)
-        if not any(mark in text for mark in _LENIENCIES):
-            raise
-        value = json.loads(text)
-    if not isinstance(value, dict):
-        raise ValueError("the top level is not an object")
-    return {key: Raw(json.dumps(member, separators=(",", ":")).encode()) for key, member in value.items()}
+    def __init__(self, request: Request, model: str, transcript: Transcript) -> None:
+        super().__init__(request, model, transcript)
+        self._framer = sse.Framer()
 
+    def feed(self, chunk: bytes) -> Iterable[bytes]:
+        return self._events(chunk) if self.streaming else super().feed(chunk)
 
-def member(fields: Fields, name: str) -> Any:
-    """Decoded, or None if it is missing. Raises ValueError."""
-    return loads(fields[name]) if name in fields else None
+    def finish(self) -> bytes:
+        if not self.streaming:
+            read_unary(self.worker_endpoint, b"".join(self.buffered))  # An error in it would say more.
+            # An SDK would read it as a stream of no events, and raise nothing.
+            raise MalformedReply("The worker did not stream its answer.")
+        if not self.complete:
+            raise Disconnected("The worker's stream ended before its answer was complete.")
+        return self.closing()
 
+    def estimated_output(self) -> int:
+        return self.transcript.outputs
 
-class Reader(Generic[T]):
-    """Decodes only the members that a Struct names, and validates the syntax of the rest."""
+    def feed_event(self, name: bytes, data: bytes) -> bytes:
+        """What the client gets for one of the worker's events."""
+        raise NotImplementedError
 
-    def __init__(self, shape: type[T]) -> None:
-        self._shape = shape
-        self._decode = msgspec.json.Decoder(shape).decode
+    def closing(self) -> bytes:
+        """What ends a complete answer."""
+        raise NotImplementedError
 
-    def read(self, data: bytes | Raw) -> T | None:
-        """None for JSON of another shape. Raises ValueError for what is not JSON."""
-        try:
-            return self._decode(data)
-        except (ValueError, RecursionError):
-            value = _lenient(bytes(data))
-        try:
-            return msgspec.convert(value, self._shape)
-        except ValueError:
-            return None
-
-
-def _lenient(data: bytes) -> Any:
-    try:
-        return json.loads(data)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
+    def _events(self, chunk: bytes) -> Iterator[bytes]:
+        for name, data in self._framer.feed(chunk):
+            if name == b"error":
+                raise ErrorInReply(data)
+            if data[:1] == b"{" or data.strip() not in (sse.DONE, b""):
+                yield self.feed_event(name, data)
+            elif sse.DONE in data:
+                self.done = True
+            if self.done:
+                return

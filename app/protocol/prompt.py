@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from app.protocol.codec import Fields
+from app.protocol.fastjson import Fields
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_ATTACHMENT = 1000

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from app.errors import Disconnected
-from app.protocol import codec
+from app.protocol import fastjson
 from app.protocol.endpoints import Endpoint
 
 MAX_REPLY_BYTES = 256 * 2**20
@@ -20,7 +20,7 @@ class Usage(NamedTuple):
     output: int
 
 
-class Complaint(NamedTuple):
+class ErrorBody(NamedTuple):
     """An error body, nested, flat, a string or plain text, in one shape."""
 
     message: str
@@ -45,20 +45,20 @@ class Garbled(Exception):
         self.body = body
 
 
-def read_complaint(body: bytes) -> Complaint:
+def read_error(body: bytes) -> ErrorBody:
     try:
-        outer = codec.loads(body)
+        outer = fastjson.loads(body)
     except ValueError:
         outer = None
     if not isinstance(outer, dict):
-        return Complaint(body.decode(errors="replace").strip())
+        return ErrorBody(body.decode(errors="replace").strip())
     inner = outer.get("error")
     error = inner if isinstance(inner, dict) else outer
     message = inner if isinstance(inner, str) else error.get("message") or error.get("detail") or ""
     code, param, kind = error.get("code"), error.get("param"), error.get("type") or error.get("error_type")
     claimed = code if isinstance(code, int) else error.get("http_status_code")
-    return Complaint(
-        message if isinstance(message, str) else codec.dumps(message).decode(),
+    return ErrorBody(
+        message if isinstance(message, str) else fastjson.dumps(message).decode(),
         claimed if isinstance(claimed, int) and 400 <= claimed < 600 else None,
         kind if isinstance(kind, str) else None,
         param if isinstance(param, str) else None,
@@ -89,27 +89,27 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: Any = None
 
 
-_CHOICES = codec.Reader(list[_Choice])
+_CHOICES = fastjson.Reader(list[_Choice])
 
 
 def read_unary(endpoint: Endpoint, body: bytes) -> tuple[Usage | None, str | None]:
     """A whole answer's usage and, if the worker stores it, its id. Raises if `body` is not one."""
     try:
         if endpoint.result_field is None and body.lstrip()[:1] == b"[":  # As some rerankers answer.
-            codec.loads(body)
+            fastjson.loads(body)
             return None, None
-        fields = codec.split_fields(body)
+        fields = fastjson.split_fields(body)
         if endpoint.uses_tokens or endpoint.result_field:  # A stored response may well be a failed one.
             _check(endpoint, fields, body)
-        response_id = codec.member(fields, "id") if endpoint.stores else None
-        usage = read_usage(codec.member(fields, "usage"))
+        response_id = fastjson.member(fields, "id") if endpoint.stores else None
+        usage = read_usage(fastjson.member(fields, "usage"))
         return usage, response_id if isinstance(response_id, str) else None
     except (ValueError, RecursionError):
         raise Garbled("The worker's reply is not a JSON object.", body) from None
 
 
-def _check(endpoint: Endpoint, fields: codec.Fields, body: bytes) -> None:
-    if codec.member(fields, "error"):
+def _check(endpoint: Endpoint, fields: fastjson.Fields, body: bytes) -> None:
+    if fastjson.member(fields, "error"):
         raise ErrorInReply(body)
     if endpoint.result_field is None:
         return
@@ -122,7 +122,8 @@ def _check(endpoint: Endpoint, fields: codec.Fields, body: bytes) -> None:
         aborted = any(choice.finish_reason in ABORTED for choice in _CHOICES.read(result) or ())
     else:
         aborted = (
-            codec.member(fields, "status") in UNFINISHED or codec.member(fields, "stop_reason") in ABORTED
+            fastjson.member(fields, "status") in UNFINISHED
+            or fastjson.member(fields, "stop_reason") in ABORTED
         )
     if aborted:
         raise Disconnected("The worker aborted the answer.")

@@ -1,13 +1,14 @@
 """A client's request: parsed once, only as far as routing needs, with its bytes kept."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 from msgspec import Raw
 
 from app.errors import InvalidRequest, RequestTooLarge
-from app.protocol import codec
+from app.protocol import fastjson
 from app.protocol.endpoints import Endpoint
 from app.protocol.prompt import Prompt, read_prompt
 
@@ -18,11 +19,32 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
+@dataclass(slots=True)
+class WorkerRequest:
+    """What one worker is sent."""
+
+    method: str
+    target: str
+    body: bytes
+    content_type: bytes = b"application/json"
+
+
 class Request:
-    __slots__ = ("body", "endpoint", "fields", "model", "prompt", "stream")
+    __slots__ = (
+        "background",
+        "body",
+        "endpoint",
+        "fields",
+        "model",
+        "prompt",
+        "stream",
+        "target",
+        "wants_usage",
+    )
 
     def __init__(self, endpoint: Endpoint, body: bytes) -> None:
         self.endpoint = endpoint
+        self.target: str | None = None  # Its URL, if that is more than the endpoint's path.
         self.body = body
         self.fields = _parse(body)
         model, stream = self._scalar("model"), self._scalar("stream")
@@ -32,6 +54,10 @@ class Request:
             raise InvalidRequest("`stream` must be true or false.", param="stream")
         self.model: str | None = model or None
         self.stream = bool(stream) and endpoint.stream is not None
+        options = self.get("stream_options") if self.stream and endpoint.stream == "choices" else None
+        self.wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        # The client wants its response's id at once, to cancel it by.
+        self.background = self.stream and endpoint.stream != "choices" and self.get("background") is True
         self.prompt: Prompt = read_prompt(self.fields, endpoint.prompt_fields)
 
     def get(self, field: str) -> Any:
@@ -39,7 +65,7 @@ class Request:
         if raw is None:
             return None
         try:
-            return codec.loads(raw)
+            return fastjson.loads(raw)
         except ValueError:
             raise InvalidRequest(f"`{field}` is not valid JSON text.", param=field) from None
 
@@ -50,15 +76,18 @@ class Request:
 
     def rewritten(self, changes: Mapping[str, Any]) -> bytes:
         """The body with some members set. The others keep their order and their bytes."""
-        return codec.dumps(self.fields | {name: Raw(codec.dumps(value)) for name, value in changes.items()})
+        return fastjson.dumps(
+            self.fields | {name: Raw(fastjson.dumps(value)) for name, value in changes.items()}
+        )
 
     def name_model(self, model: str) -> None:
         """Make the body name the model as its workers know it."""
         if model != self.model:
             self.model = model
             self.body = self.rewritten({"model": model})
-            self.fields = codec.split_fields(self.body)
-            self.prompt = read_prompt(self.fields, self.endpoint.prompt_fields)  # Frees the old body.
+            self.fields = fastjson.split_fields(self.body)
+            # In place, so that whoever holds the pieces lets go of the old body too.
+            self.prompt.pieces[:] = read_prompt(self.fields, self.endpoint.prompt_fields).pieces
 
     def count(self, field: str) -> int | None:
         """A member that is a positive whole number. Anything else is for the engine to judge."""
@@ -85,15 +114,10 @@ class Request:
         key = b"" if raw is None else bytes(memoryview(raw)[:512])
         return key[1:-1] or None if key[:1] == b'"' else None
 
-    @property
-    def wants_usage(self) -> bool:
-        options = self.get("stream_options")
-        return isinstance(options, dict) and bool(options.get("include_usage"))
 
-
-def _parse(body: bytes) -> codec.Fields:
+def _parse(body: bytes) -> fastjson.Fields:
     try:
-        fields = codec.split_fields(body)
+        fields = fastjson.split_fields(body)
     except RecursionError:
         fields = None
     except ValueError as error:

@@ -8,7 +8,7 @@ from collections.abc import Set
 from typing import Any
 
 from app.errors import MalformedReply
-from app.protocol import codec
+from app.protocol import fastjson
 from app.protocol.replies import Garbled, Usage
 
 _OPENING_LENGTH = 32
@@ -43,7 +43,7 @@ class Splice:
     def rewrite(self, data: bytes) -> list[bytes]:
         """What to send for an event that is known to be a chunk. Raises StartedOver or Garbled."""
         try:
-            return self._rewrite(codec.loads(data))
+            return self._rewrite(fastjson.loads(data))
         except (ValueError, RecursionError):  # In a member that nothing had read so far.
             raise Garbled("The worker sent an event that is not valid JSON text.", data) from None
 
@@ -55,7 +55,7 @@ class Splice:
         choices = event.get("choices") or ()
         text = "".join([self._trim(choice) for choice in choices])
         if not choices or event.get("usage") or any(map(_says_something, choices)):
-            self._held.append(codec.dumps(event))
+            self._held.append(fastjson.dumps(event))
         if self._opening and self._may_be_restart(text, any(c.get("finish_reason") for c in choices)):
             return []
         released, self._held = self._held, []

@@ -9,6 +9,7 @@
 from app.errors import MalformedReply
 
 MAX_EVENT_BYTES = 16 * 2**20
+CONTENT_TYPE = b"text/event-stream"
 HEARTBEAT = b": keep-alive\n\n"
 DONE = b"[DONE]"
 

@@ -11,12 +11,12 @@ _PARAMETERS = ("stream", "starting_after", "include", "include[]", "include_obfu
 class StoredRequest(Request):
     """Retrieves, cancels or deletes one. Its URL says everything, and it has no body."""
 
-    __slots__ = ("response_id", "target")
+    __slots__ = ("response_id",)
 
     def __init__(self, endpoint: Endpoint, response_id: str, query: bytes) -> None:
         super().__init__(endpoint, b"{}")
         parameters = [pair for pair in parse_qsl(query.decode("latin-1")) if pair[0] in _PARAMETERS]
-        self.response_id = response_id
+        self.response_id, self.body, self.background = response_id, b"", True
         self.stream = endpoint.stream is not None and ("stream", "true") in parameters
         self.target = endpoint.path.format(response_id=quote(response_id, safe=""))
         if parameters:

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from app.accounting.record import Record
-from app.admission.buffers import Lease
-from app.admission.claim import Demand
-from app.protocol.answer import Answer
+from app.admission.buffers import BufferLease
+from app.admission.permit import SlotRequest
 from app.protocol.request import Request
-from app.router.custody import Custody
-from app.workers.fleet import Pool
+from app.protocol.transcript import Transcript
+from app.router.response_owners import ResponseOwners
 
 
-class Outlet(Protocol):
-    """The caller's socket, for more of a stream that has begun."""
+class ClientSocket(Protocol):
+    """For the fast path: more of a stream that has begun, with no await."""
 
     @property
     def writable(self) -> bool:
@@ -29,23 +28,22 @@ class Client(Protocol):
     request_id: str
     headers: dict[bytes, bytes]
     sending: bool  # A send has begun and not returned: the client is not keeping up.
-    satisfied: bool  # It has the whole answer, so if it leaves now that is no cancellation.
+    has_answer: bool  # All of it, so if it leaves now that is no cancellation.
     at_worker: bool  # Heartbeats may start the response. While queued they may not.
 
     @property
     def key(self) -> bytes | None: ...
 
     @property
-    def connection(self) -> Outlet | None: ...
+    def connection(self) -> ClientSocket | None: ...
 
-    def attended(self, record: Record) -> AbstractContextManager[object]:
+    def watch(self, record: Record) -> AbstractContextManager[object]:
         """Inside it, any await raises ClientGone or UploadStalled if the client leaves or stalls."""
 
-    async def read_request(self, lease: Lease, limit: int) -> Request: ...
+    async def read_request(self, lease: BufferLease) -> Request: ...
 
-    async def send_json(self, body: bytes) -> None: ...
-
-    async def send_events(self, events: bytes, *, last: bool = False) -> None: ...
+    async def send(self, data: bytes, *, last: bool = False) -> None:
+        """Whole events of a stream, or all of a unary answer."""
 
 
 @dataclass(slots=True)
@@ -53,12 +51,7 @@ class Job:
     client: Client
     request: Request
     record: Record
-    pool: Pool
-    answer: Answer | None  # None for a unary request.
-    demand: Demand
+    slot_request: SlotRequest
+    transcript: Transcript
     reference: str | None  # The stored response that it needs, which ties it to one worker.
-    custody: Custody | None  # Where to note its own answer, if the worker will store it.
-
-    @property
-    def mid_answer(self) -> bool:
-        return self.answer is not None and self.answer.outputs > 0
+    owners: ResponseOwners | None  # Where to note its own answer, if the worker will store it.

@@ -1,76 +1,76 @@
 """The life of a request, for every endpoint. Whatever is held is held by a `with` block."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
-from app.accounting.books import Books
-from app.accounting.record import Record
-from app.admission.buffers import Buffers
-from app.admission.claim import Claim
-from app.admission.semaphore import Admission
+from app.accounting.ledger import Ledger
+from app.admission.buffers import BufferBudget
+from app.admission.permit import Permit
+from app.admission.semaphore import AdmissionSemaphore
 from app.errors import GatewayError
 from app.protocol.endpoints import Endpoint
 from app.router.attempt import Attempt
-from app.router.blame import Blame
-from app.router.budget import PER_REQUEST, RetryBudget
-from app.router.intake import Intake
-from app.router.interrupts import Watch
+from app.router.attribution import FailureAttribution
+from app.router.continuation import StreamContinuation
 from app.router.job import Client, Job
-from app.router.migration import Migration
-from app.tenants.directory import Directory
-from app.upstream.monitor import Monitor
-from app.workers.fleet import Fleet, Pool
+from app.router.job_builder import JobBuilder
+from app.router.retry import RetryPolicy
+from app.router.retry_budget import RetryBudget
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.ticker import Ticker
+from app.tenants.registry import TenantRegistry
+from app.upstream.clients import WorkerClients
+from app.workers.capabilities import Capabilities
+from app.workers.fleet import ModelPool
+from app.workers.health import HealthTracker
 
 
 class Router:
     def __init__(
         self,
-        books: Books,
-        tenants: Directory,
-        fleet: Fleet,
-        admission: Admission,
-        monitor: Monitor,
-        watch: Watch,
+        ledger: Ledger,
+        buffers: BufferBudget,
+        tenants: TenantRegistry,
+        jobs: JobBuilder,
+        admission: AdmissionSemaphore,
+        clients: WorkerClients,
+        health: HealthTracker,
+        capabilities: Capabilities,
+        ticker: Ticker,
+        settings: LiveSettings,
+        clock: Clock,
     ) -> None:
-        self.books = books
-        self.tenants = tenants
-        self.fleet = fleet
-        self.admission = admission
-        self.monitor = monitor
-        self.watch = watch
-        self.intake = Intake(fleet, books)
-        self.buffers = Buffers()
-        self.budgets: defaultdict[Pool, RetryBudget] = defaultdict(RetryBudget)
-        self.on_attempt: list[Callable[[Record], None]] = []
+        self._ledger, self._buffers, self._tenants, self._jobs = ledger, buffers, tenants, jobs
+        self._admission, self._clients, self._health = admission, clients, health
+        self._capabilities, self._ticker, self._settings, self._clock = capabilities, ticker, settings, clock
+        self._budgets: defaultdict[ModelPool, RetryBudget] = defaultdict(RetryBudget)
 
     async def serve(self, client: Client, endpoint: Endpoint) -> None:
-        """Answer the client, or raise what it is to be told. Either way the books are settled."""
-        settings = self.fleet.settings
+        """Answer the client, or raise what it is to be told. Either way the request is counted once."""
         with (
-            self.books.open(client.request_id, endpoint.name) as record,
-            client.attended(record),
-            self.buffers.lease(settings.max_buffered_bytes) as lease,
+            self._ledger.open(client.request_id, endpoint.name) as record,
+            client.watch(record),
+            self._buffers.lease() as lease,
         ):
-            tenant = self.tenants.authenticate(client.key)
+            tenant = self._tenants.authenticate(client.key)
             record.tenant = tenant.name
-            request = await client.read_request(lease, settings.max_body_bytes)
-            job = await self.intake.identify(client, request, tenant, record)
-            self.books.start(record)
-            with tenant.allowance(record), self.admission.claim(job.demand) as claim:
-                await self._answer(job, claim)
+            request = await client.read_request(lease)
+            job = await self._jobs.build(client, request, tenant, record)
+            self._ledger.start(record)
+            with tenant.allowance(record), self._admission.acquire(job.slot_request) as permit:
+                await self._answer(job, permit)
 
-    async def _answer(self, job: Job, claim: Claim) -> None:
+    async def _answer(self, job: Job, permit: Permit) -> None:
         """Try one worker after another, for as long as each failure allows."""
-        budget = self.budgets[job.pool]
-        budget.earn(PER_REQUEST)
-        migration = Migration(job, self.fleet, self.admission, budget)
-        with Blame(self.fleet, self.monitor, job.request.body) as blame:
+        pool, admission, settings, clock = permit.pool, self._admission, self._settings, self._clock
+        continuation = StreamContinuation(job, pool.model, self._capabilities, settings)
+        retry = RetryPolicy(job, pool, continuation, self._budgets[pool], admission, settings, clock)
+        with FailureAttribution(job.request, self._health) as attribution:
             while True:
                 try:
-                    worker = await claim.granted()
-                    attempt = Attempt(job, self.monitor.links[worker], migration, blame)
-                    for observe in self.on_attempt:
-                        observe(job.record)
-                    return await attempt.run(self.watch)
+                    upstream = self._clients[await admission.wait(permit)]
+                    self._ledger.add_attempt(job.record, retry.begin_attempt(upstream.worker))
+                    attempt = Attempt(job, pool.model, upstream, retry, attribution, settings, clock)
+                    return await attempt.run(self._ticker)
                 except GatewayError as failure:
-                    claim.move(migration.after(failure))
+                    admission.reassign(permit, retry.after(failure))

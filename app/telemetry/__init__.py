@@ -1,4 +1,4 @@
-"""Metrics, the log line and traces: all read from the request's record."""
+"""Metrics, the log, traces and `/load`. They read requests' records and one snapshot, and change nothing."""
 
 import os
 

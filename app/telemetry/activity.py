@@ -1,13 +1,13 @@
 """What happened lately, for the admin API. All of it is bounded, and none of it holds a prompt or a key."""
 
-import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
-from time import monotonic
 from typing import Any
 
+from app.accounting.ledger import Observer
 from app.accounting.record import AttemptRecord, Record
 from app.errors import GatewayError, kind_of
+from app.runtime.clock import Clock
 
 EVENTS_KEPT = 50
 REQUESTS_KEPT = 4096
@@ -29,10 +29,10 @@ class Totals:
             self.time_to_first_token_count += 1
 
 
-class Activity:
-    """An observer of the books."""
-
-    def __init__(self) -> None:
+class RecentActivity(Observer):
+    def __init__(self, clock: Clock) -> None:
+        self.since = clock.wall()
+        self._clock = clock
         self.failures: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)  # Newest first.
         self.migrations: deque[dict[str, Any]] = deque(maxlen=EVENTS_KEPT)
         self._totals: defaultdict[str, Totals] = defaultdict(Totals)
@@ -48,7 +48,7 @@ class Activity:
             left = record.attempts[-2]
             self._totals[record.model].migrations += 1
             move = {"from_worker": left.worker, "to_worker": record.worker, "migration_type": moved}
-            self.migrations.appendleft(_event(record, left.error) | move)
+            self.migrations.appendleft(self._event(record, left.error) | move)
 
     def settled(self, record: Record) -> None:
         del self._running[record]
@@ -56,7 +56,7 @@ class Activity:
         self._totals[record.model].add(record)
         if record.error is not None and record.error.error_type in _FAILURES:
             facts = {"worker": record.worker, "not_continued": record.not_continued}
-            self.failures.appendleft(_event(record, record.error) | facts)
+            self.failures.appendleft(self._event(record, record.error) | facts)
 
     def totals(self) -> defaultdict[str, Totals]:
         """By model, with what running streams have sent so far."""
@@ -78,20 +78,19 @@ class Activity:
             "state": record.outcome if record.ended is not None else "queued" if waiting else "running",
             **_cause(record.error),
             "not_continued": record.not_continued,
-            "attempts": [_attempt(record, attempt) for attempt in record.attempts],
+            "attempts": [_attempt(record, attempt, self._clock.now()) for attempt in record.attempts],
         }
 
+    def _event(self, record: Record, error: GatewayError | None) -> dict[str, Any]:
+        return {"time": self._clock.wall(), "request_id": record.id, "model": record.model, **_cause(error)}
 
-def _event(record: Record, error: GatewayError | None) -> dict[str, Any]:
-    return {"time": time.time(), "request_id": record.id, "model": record.model, **_cause(error)}
 
-
-def _attempt(record: Record, attempt: AttemptRecord) -> dict[str, Any]:
+def _attempt(record: Record, attempt: AttemptRecord, now: float) -> dict[str, Any]:
     return {
         "worker": attempt.worker,
         "migration_type": attempt.moved,
         "began_after": round(attempt.began - record.began, 4),
-        "duration": round((attempt.ended or monotonic()) - attempt.began, 4),
+        "duration": round((attempt.ended or now) - attempt.began, 4),
         **_cause(attempt.error),
     }
 

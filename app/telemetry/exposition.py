@@ -1,6 +1,6 @@
 """`/metrics`, served by the instrumentator."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from fastapi import Depends, FastAPI
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -8,44 +8,40 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from prometheus_fastapi_instrumentator import Instrumentator
 
-from app.router.lifecycle import Router
-from app.telemetry.gauges import Gauges
+from app.telemetry.gauges import snapshot_metrics
 from app.telemetry.http_series import HttpSeries
-from app.telemetry.metrics import Metrics
+from app.telemetry.metrics import RequestMetrics
 from app.telemetry.series import Histogram
+from app.telemetry.snapshot import Snapshot
 
 _LAG_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 
 
-class _Snapshot(Collector):
-    """The instrumentator renders in a thread. Values are read on the event loop, between two requests'
-    steps, so that the books balance at every scrape."""
+class Exposition(Collector):
+    """The instrumentator renders in a thread. Values are read before that, on the event loop, so that no
+    scrape sees a request half counted."""
 
-    def __init__(self) -> None:
-        self.families: list[Metric] = []
+    def __init__(self, prefix: str, sample: Callable[[], Snapshot]) -> None:
+        self._prefix = prefix
+        self._sample = sample
+        self._live = live = CollectorRegistry()
+        self._families: list[Metric] = []
+        self._requests, self._http = self.observers = RequestMetrics(prefix, live, sample), HttpSeries(live)
+        ProcessCollector(registry=live)
+        text = "How long ready work waits for the gateway's one core."
+        self.loop_lag = Histogram(live, f"{prefix}_event_loop_lag_seconds", text, (), _LAG_BUCKETS)
+
+    def expose(self, app: FastAPI) -> None:
+        served = CollectorRegistry()
+        served.register(self)
+        instrumentator = Instrumentator(should_group_status_codes=False, registry=served)
+        instrumentator.add(self._http.from_middleware).instrument(app)
+        instrumentator.expose(app, tags=["operations"], dependencies=[Depends(self._read)])
 
     def collect(self) -> Iterable[Metric]:
-        return self.families
+        return self._families
 
-
-def expose_metrics(app: FastAPI, router: Router) -> CollectorRegistry:
-    """Returns the registry, for collectors of other parts."""
-    prefix = router.fleet.settings.metrics_prefix
-    live, served, snapshot = CollectorRegistry(), CollectorRegistry(), _Snapshot()
-    counted, http = Metrics(prefix, live, router.fleet, router.tenants), HttpSeries(live)
-    router.books.observers += (counted, http)
-    live.register(Gauges(prefix, router))
-    ProcessCollector(registry=live)
-    name, text = f"{prefix}_event_loop_lag_seconds", "How long ready work waits for the gateway's one core."
-    lag = Histogram(live, name, text, (), _LAG_BUCKETS)
-    router.watch.on_tick.append(lambda: lag.observe((), router.watch.lag))
-    served.register(snapshot)
-
-    async def take_snapshot() -> None:
-        counted.start_at_zero()
-        snapshot.families = list(live.collect())
-
-    instrumentator = Instrumentator(should_group_status_codes=False, registry=served)
-    instrumentator.add(http.from_middleware).instrument(app)
-    instrumentator.expose(app, tags=["operations"], dependencies=[Depends(take_snapshot)])
-    return live
+    async def _read(self) -> None:
+        snapshot = self._sample()
+        self._requests.start_at_zero(snapshot)
+        self._families = [*self._live.collect(), *snapshot_metrics(self._prefix, snapshot)]

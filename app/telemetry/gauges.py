@@ -1,69 +1,65 @@
-"""The series that are read from live state at each scrape, and so cannot drift from it."""
+"""The series that are read from the snapshot at each scrape, and so cannot drift from live state."""
 
-from collections.abc import Iterable, Iterator
-from time import monotonic
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
-from app.accounting.record import UNKNOWN_MODEL
-from app.router.lifecycle import Router
+from app.telemetry.snapshot import Snapshot
 
-Rows = Iterable[tuple[tuple[str, ...], float]]
+Series = tuple[str, str, str, Mapping[Any, float]]  # Its name, its meaning, its labels, and values by those.
 
 
-class Gauges(Collector):
-    def __init__(self, prefix: str, router: Router) -> None:
-        self._prefix = prefix
-        self._router = router
+def snapshot_metrics(prefix: str, snapshot: Snapshot) -> Iterator[Metric]:
+    for name, text, labels, rows in (*_models(snapshot), *_workers(snapshot), *_process(snapshot)):
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"{prefix}_{name}", text, labels=labels.split())
+        for values, figure in rows.items():
+            family.add_metric(values if isinstance(values, tuple) else (values,), float(figure))
+        yield family
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._models()
-        yield from self._workers()
-        held = self._router.buffers.held
-        yield self._gauge("buffered_bytes", "Request bodies held in memory.", (), [((), held)])
 
-    def _models(self) -> Iterator[Metric]:
-        router, label = self._router, ("model",)
-        pools = router.fleet.pools
-        accounts = {model: router.books.accounts[model] for model in (UNKNOWN_MODEL, *pools)}
-        rows: Rows = [((model,), account.active) for model, account in accounts.items()]
-        yield self._gauge("active_requests", "Requests started and not ended, queued ones too.", label, rows)
-        rows = [((model,), router.admission.room(pool).depth) for model, pool in pools.items()]
-        yield self._gauge("queue_depth", "Requests waiting for a slot.", label, rows)
-        rows = [((model,), account.pending_tokens) for model, account in accounts.items()]
-        yield self._gauge("workload_pending_tokens", "Estimated tokens of the active requests.", label, rows)
-        name, text = f"{self._prefix}_workload_tokens", "Estimated tokens of the ended requests."
-        ended = CounterMetricFamily(name, text, labels=("model", "outcome"))
-        for model, account in accounts.items():
-            for outcome, tokens in account.workload.items():
-                ended.add_metric((model, outcome), tokens)
-        yield ended
+def _models(snapshot: Snapshot) -> Iterator[Series]:
+    accounts = snapshot.accounts.items()
+    active = {model: account.active for model, account in accounts}
+    yield "active_requests", "Requests started and not ended, queued ones too.", "model", active
+    yield (
+        "queue_depth",
+        "Requests waiting for a slot.",
+        "model",
+        {m: p.queued for m, p in snapshot.pools.items()},
+    )
+    pending = {model: account.pending_tokens for model, account in accounts}
+    yield "workload_pending_tokens", "Estimated tokens of the active requests.", "model", pending
+    ended = {(m, outcome): tokens for m, account in accounts for outcome, tokens in account.workload.items()}
+    yield "workload_tokens_total", "Estimated tokens of the ended requests.", "model outcome", ended
 
-    def _workers(self) -> Iterator[Metric]:
-        links, label, now = self._router.monitor.links, ("worker",), monotonic()
-        workers = self._router.fleet.workers.values()
-        rows: Rows = [((w.name,), w.up) for w in workers]
-        yield self._gauge("worker_up", "1 while the worker passes its probes.", label, rows)
-        rows = [((w.name,), w.slots) for w in workers]
-        yield self._gauge("worker_slots", "Requests that the worker may have at once.", label, rows)
-        rows = [((w.name,), w.active) for w in workers]
-        yield self._gauge("worker_active_requests", "Requests that hold its slots.", label, rows)
-        rows = [((w.name,), w.breaker.state(now) != "closed") for w in workers]
-        yield self._gauge("worker_breaker_open", "1 while it is out for failing real requests.", label, rows)
-        rows = [((w.name,), w.is_busy(now)) for w in workers]
-        yield self._gauge(
-            "worker_busy", "1 while it gets nothing new because it says it is full.", label, rows
-        )
-        rows = [
-            ((worker.name, state), count)
-            for worker, link in links.items()
-            for state, count in (("active", len(link.pool.active)), ("idle", link.pool.idle))
-        ]
-        yield self._gauge("worker_connections", "Connections to the worker.", ("worker", "state"), rows)
 
-    def _gauge(self, name: str, text: str, labels: tuple[str, ...], rows: Rows) -> Metric:
-        family = GaugeMetricFamily(f"{self._prefix}_{name}", text, labels=labels)
-        for values, figure in rows:
-            family.add_metric(values, float(figure))
-        return family
+def _workers(snapshot: Snapshot) -> Iterator[Series]:
+    workers = {worker.name: worker for worker in snapshot.workers}.items()
+    for name, member, text in (
+        ("worker_up", "up", "1 while the worker passes its probes."),
+        ("worker_slots", "slots", "Requests that the worker may have at once."),
+        ("worker_active_requests", "active", "Requests that hold its slots."),
+        ("worker_busy", "busy", "1 while it gets nothing new because it says it is full."),
+    ):
+        yield name, text, "worker", {label: getattr(worker, member) for label, worker in workers}
+    broken = {label: worker.breaker != "closed" for label, worker in workers}
+    yield "worker_breaker_open", "1 while it is out for failing real requests.", "worker", broken
+    connections = {(label, state): n for label, worker in workers for state, n in worker.connections.items()}
+    yield "worker_connections", "Connections to the worker.", "worker state", connections
+    if snapshot.cluster:
+        yield "cluster_connected", "1 while Redis answers.", "", {(): snapshot.cluster[0]}
+        yield "cluster_replicas", "Replicas, as last seen.", "", {(): snapshot.cluster[1]}
+        yield "worker_share", "This replica's slots of a worker.", "worker", {n: w.share for n, w in workers}
+
+
+def _process(snapshot: Snapshot) -> Iterator[Series]:
+    yield "buffered_bytes", "Request bodies held in memory.", "", {(): snapshot.buffered_bytes}
+    yield "draining", "1 once shutdown has begun.", "", {(): not snapshot.ready}
+    text = "0 while the settings on disk are refused and older ones are in force."
+    yield "config_last_reload_successful", text, "", {(): snapshot.reload_problem is None}
+    yield "config_reloads_total", "Reloads of settings.", "status", snapshot.reloads
+    failing = {entry.name for entry in snapshot.dns if entry.problem is not None}
+    text = "1 while look-ups of a dns+ entry fail and its last good addresses are used."
+    yield "dns_lookup_failing", text, "name", {entry.name: entry.name in failing for entry in snapshot.dns}

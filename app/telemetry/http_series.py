@@ -5,6 +5,7 @@ from http import HTTPMethod
 from prometheus_client import CollectorRegistry
 from prometheus_fastapi_instrumentator.metrics import Info
 
+from app.accounting.ledger import Observer
 from app.accounting.record import Record
 from app.protocol.endpoints import ALL_ENDPOINTS
 from app.telemetry.series import Counter, Histogram
@@ -15,7 +16,7 @@ _METHODS = frozenset(method.value for method in HTTPMethod)
 _ROUTES = {endpoint.name: (endpoint.method, endpoint.path) for endpoint in ALL_ENDPOINTS}
 
 
-class HttpSeries:
+class HttpSeries(Observer):
     def __init__(self, registry: CollectorRegistry) -> None:
         self._total = Counter(registry, "http_requests", "Requests.", ("method", "status", "handler"))
         self._received = Histogram(registry, "http_request_size_bytes", "Request bodies.", ("handler",))
@@ -32,9 +33,6 @@ class HttpSeries:
         self._observe(
             (method, info.modified_handler), info.modified_status, received, sent, info.modified_duration
         )
-
-    def started(self, record: Record) -> None:
-        pass
 
     def settled(self, record: Record) -> None:
         status = str(record.status_line)

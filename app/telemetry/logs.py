@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import logging
 import sys
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from app.accounting.ledger import Observer
 from app.accounting.record import AttemptRecord, Record
 from app.errors import RefusedByWorker, kind_of
-from app.protocol import codec
+from app.protocol import fastjson
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
 
 FLUSH_DELAY = 0.05
 
@@ -28,7 +30,7 @@ class _JsonFormatter(logging.Formatter):
         line |= {key: value for key, value in vars(record).items() if key not in _STANDARD}
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return codec.dumps(line).decode()
+        return fastjson.dumps(line).decode()
 
 
 def configure_logging(level: str = "info") -> None:
@@ -38,25 +40,27 @@ def configure_logging(level: str = "info") -> None:
     logging.getLogger("tidegate").setLevel(level.upper())
 
 
+def follow_log_level(settings: LiveSettings) -> None:
+    settings.changed.subscribe(
+        lambda: logging.getLogger("tidegate").setLevel(settings.current.log_level.upper())
+    )
+
+
 def write_to_stderr(lines: bytes) -> None:
     with contextlib.suppress(OSError, ValueError):  # A full disk or a closed pipe must not fail requests.
         sys.stderr.write(lines.decode())
         sys.stderr.flush()
 
 
-class RequestLog:
+class RequestLog(Observer):
     """Bypasses `logging`, which would cost a tenth of each request, and works in batches."""
 
-    def __init__(self, enabled: Callable[[], bool]) -> None:
-        self.write: Callable[[bytes], None] = write_to_stderr
-        self._enabled = enabled
+    def __init__(self, settings: LiveSettings, clock: Clock, write: Callable[[bytes], None]) -> None:
+        self._settings, self._clock, self._write = settings, clock, write
         self._records: list[Record] = []
 
-    def started(self, record: Record) -> None:
-        pass
-
     def settled(self, record: Record) -> None:
-        if not self._enabled():
+        if self._settings.current.log_level not in ("debug", "info"):
             return
         if not self._records:
             asyncio.get_running_loop().call_later(FLUSH_DELAY, self.flush)
@@ -65,8 +69,8 @@ class RequestLog:
     def flush(self) -> None:
         records, self._records = self._records, []
         if records:
-            epoch = time.time() - time.monotonic()
-            self.write(b"\n".join([codec.dumps(_describe(record, epoch)) for record in records]) + b"\n")
+            epoch = self._clock.epoch()
+            self._write(b"\n".join([fastjson.dumps(_describe(record, epoch)) for record in records]) + b"\n")
 
 
 def _describe(record: Record, epoch: float) -> dict[str, Any]:

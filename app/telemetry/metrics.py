@@ -1,14 +1,15 @@
-"""The series that are counted from records. Gauges are read from live state, in `gauges.py`."""
+"""The series that are counted from records. Gauges are read from the snapshot, in `gauges.py`."""
+
+from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry
 
-from app.accounting.record import MIGRATION_TYPES, UNKNOWN_MODEL, Record
+from app.accounting.ledger import Observer
+from app.accounting.record import MIGRATION_TYPES, NOT_CONTINUED, UNKNOWN_MODEL, Record
 from app.errors import FAULT_KINDS, GatewayError, ResourceExhausted, WorkerFault
 from app.protocol.endpoints import ENDPOINTS
-from app.router.migration import NOT_CONTINUED
 from app.telemetry.series import Counter, Histogram
-from app.tenants.directory import Directory
-from app.workers.fleet import Fleet
+from app.telemetry.snapshot import Snapshot
 
 GONE_WORKERS_KEPT = 64  # So that a departed worker's last errors are still scraped.
 
@@ -17,8 +18,8 @@ _SECONDS_PER_TOKEN = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.04, 0.06, 0.1,
 _ALERTED_ERRORS = ("overload", "unavailable", "upstream", "response_timeout", "internal")
 
 
-class Metrics:
-    def __init__(self, prefix: str, registry: CollectorRegistry, fleet: Fleet, tenants: Directory) -> None:
+class RequestMetrics(Observer):
+    def __init__(self, prefix: str, registry: CollectorRegistry, sample: Callable[[], Snapshot]) -> None:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(registry, f"{prefix}_{name}", text, labels)
 
@@ -48,8 +49,7 @@ class Metrics:
         self._per_token = histogram(
             "time_per_output_token_seconds", "A stream's mean gap between tokens.", _SECONDS_PER_TOKEN
         )
-        self._fleet = fleet
-        self._tenants = tenants
+        self._sample = sample
         self._zeroed: set[str] = set()
         self._workers: dict[str, None] = {}  # Those that have series, the longest gone first.
 
@@ -97,12 +97,12 @@ class Metrics:
                 self._migrations[record.model, attempt.moved] += 1
             if isinstance(attempt.error, WorkerFault):
                 if attempt.worker not in self._workers:
-                    self._note_workers(attempt.worker)
+                    self._note_workers(self._sample(), attempt.worker)
                 self._faults[attempt.worker, attempt.error.kind] += 1
 
-    def start_at_zero(self) -> None:
+    def start_at_zero(self, snapshot: Snapshot) -> None:
         """`increase()` cannot see the first tick of a series that was born with it."""
-        for model in {UNKNOWN_MODEL, *self._fleet.pools} - self._zeroed:
+        for model in snapshot.accounts.keys() - self._zeroed:
             self._zeroed.add(model)
             for endpoint in ENDPOINTS:
                 self._rejections[model, endpoint.name] += 0
@@ -120,14 +120,14 @@ class Metrics:
                     self._not_continued[model, reason] += 0
                 self._input[model,] += 0
                 self._output[model,] += 0
-        self._note_workers()
-        for tenant in self._tenants.tenants:
+        self._note_workers(snapshot)
+        for tenant in snapshot.tenants:
             for error_type in ("overload", "rate_limited"):
                 self._tenant_rejections[tenant, error_type] += 0
 
-    def _note_workers(self, *also: str) -> None:
+    def _note_workers(self, snapshot: Snapshot, *also: str) -> None:
         """Series must not pile up as pods come and go."""
-        present = dict.fromkeys([*also, *(worker.name for worker in self._fleet.workers.values())])
+        present = dict.fromkeys([*also, *(worker.name for worker in snapshot.workers)])
         for name in present.keys() - self._workers.keys():
             for fault in FAULT_KINDS:
                 self._faults[name, fault] += 0

@@ -3,7 +3,8 @@
 A span is opened early, because a worker needs its id, and filled in from the record when that is settled.
 """
 
-import time
+import asyncio
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -17,10 +18,13 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from app.accounting.ledger import Observer
 from app.accounting.record import UNKNOWN_MODEL, AttemptRecord, Record
 from app.errors import GatewayError, kind_of
 from app.protocol.endpoints import ALL_ENDPOINTS
-from app.workers.fleet import Fleet
+from app.runtime.clock import Clock
+
+LAST_EXPORT = 2.0  # A dead collector must not hold up the exit.
 
 _ENDPOINTS = {endpoint.name: endpoint for endpoint in ALL_ENDPOINTS}
 # Where the conventions have no name for an operation, it is the endpoint's.
@@ -38,24 +42,29 @@ class _Open:
     attempts: list[tuple[AttemptRecord, Span]] = field(default_factory=list)
 
 
-class Spans:
-    """An observer of the books. Its provider is its own, so the process-wide one is left alone."""
+class Spans(Observer):
+    """Its provider is its own, so the process-wide one is left alone."""
 
-    def __init__(self, fleet: Fleet, exporters: Iterable[SpanExporter]) -> None:
+    def __init__(self, exporters: Iterable[SpanExporter], clock: Clock) -> None:
         ours = {"service.name": "tidegate", "service.version": version("tidegate")}
         resource = Resource.create(ours).merge(OTELResourceDetector().detect())
-        self.provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         for exporter in exporters:
-            self.provider.add_span_processor(BatchSpanProcessor(exporter))
-        self._tracer = self.provider.get_tracer("tidegate", ours["service.version"])
+            self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        self._tracer = self._provider.get_tracer("tidegate", ours["service.version"])
         self._propagator = TraceContextTextMapPropagator()
-        self._fleet = fleet
+        self._clock = clock
         self._open: dict[Record, _Open] = {}
+
+    async def aclose(self) -> None:
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        await asyncio.to_thread(flushing.join, LAST_EXPORT)
 
     def started(self, record: Record) -> None:
         given = (("traceparent", record.trace_parent), ("tracestate", record.trace_state))
         carrier = {name: value.decode("latin-1") for name, value in given if value}
-        epoch = time.time_ns() - time.monotonic_ns()
+        epoch = int(self._clock.epoch() * 1e9)
         parent = self._propagator.extract(carrier, Context())
         self._open[record] = _Open(self._start(record, parent, SpanKind.SERVER, epoch, record.began), epoch)
 
@@ -68,7 +77,7 @@ class Spans:
         self._propagator.inject(carrier, set_span_in_context(span, Context()))
         attempt.trace_parent = carrier.get("traceparent", "").encode() or None
         if span.is_recording():
-            _describe(span, self._about_worker(attempt) | {"tidegate.attempt": len(record.attempts)})
+            _describe(span, _about_worker(attempt) | {"tidegate.attempt": len(record.attempts)})
 
     def settled(self, record: Record) -> None:
         request = self._open.pop(record)
@@ -92,15 +101,16 @@ class Spans:
             attributes |= {"gen_ai.request.model": record.model, "gen_ai.request.stream": record.stream}
         return self._tracer.start_span(name, parent, kind, attributes, start_time=_wall(epoch, began))
 
-    def _about_worker(self, attempt: AttemptRecord) -> dict[str, Any]:
-        facts: dict[str, Any] = {"tidegate.worker": attempt.worker, "tidegate.migration_type": attempt.moved}
-        for worker in self._fleet.workers.values():
-            if worker.name == attempt.worker:
-                url = urlsplit(worker.config_url)
-                facts["gen_ai.provider.name"] = worker.dialect.name
-                facts["server.address"] = url.hostname
-                facts["server.port"] = url.port or (443 if url.scheme == "https" else 80)
-        return facts
+
+def _about_worker(attempt: AttemptRecord) -> dict[str, Any]:
+    url = urlsplit(attempt.url)
+    return {
+        "tidegate.worker": attempt.worker,
+        "tidegate.migration_type": attempt.moved,
+        "gen_ai.provider.name": attempt.engine,
+        "server.address": url.hostname,
+        "server.port": url.port or (443 if url.scheme == "https" else 80),
+    }
 
 
 def _about_request(record: Record) -> dict[str, Any]:

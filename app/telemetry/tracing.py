@@ -1,18 +1,16 @@
 """Turns tracing on if the standard OTEL_* variables ask for it. Otherwise the SDK is not even imported."""
 
-import asyncio
-import contextlib
 import logging
 import os
-import threading
-from collections.abc import AsyncIterator
 from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
 
 from fastapi.telemetry import TelemetryConfig
 
-from app.router.lifecycle import Router
+from app.runtime.clock import Clock
 
-LAST_EXPORT = 2.0  # A dead collector must not hold up the exit.
+if TYPE_CHECKING:
+    from app.telemetry.spans import Spans
 
 # FastAPI would trace probes and scrapes, and never sees an inference request.
 NO_FASTAPI_TELEMETRY: TelemetryConfig = {
@@ -27,31 +25,20 @@ _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 log = logging.getLogger("tidegate")
 
 
-@contextlib.asynccontextmanager
-async def tracing(router: Router) -> AsyncIterator[None]:
+def start_tracing(clock: Clock) -> "Spans | None":
     """A fault in the set-up is told, and the gateway serves without traces."""
-    spans = None
-    if names := _exporter_names():
-        try:
-            from app.telemetry.spans import Spans
-
-            spans = Spans(router.fleet, [_exporter_class(name)() for name in names])
-        except ImportError:
-            log.warning("tracing is off", extra={"cause": "it needs the extra: pip install 'tidegate[otel]'"})
-        except Exception as error:
-            log.warning("tracing is off", extra={"cause": str(error)})
-    if spans is None:
-        yield
-        return
-    router.books.observers.append(spans)
-    router.on_attempt.append(spans.attempted)
-    log.info("tracing is on", extra={"exporters": names})
+    if not (names := _exporter_names()):
+        return None
     try:
-        yield
-    finally:
-        flushing = threading.Thread(target=spans.provider.shutdown, daemon=True)
-        flushing.start()
-        await asyncio.to_thread(flushing.join, LAST_EXPORT)
+        from app.telemetry.spans import Spans
+
+        spans = Spans([_exporter_class(name)() for name in names], clock)
+    except Exception as error:
+        missing = isinstance(error, ImportError) and "it needs the extra: pip install 'tidegate[otel]'"
+        log.warning("tracing is off", extra={"cause": missing or str(error)})
+        return None
+    log.info("tracing is on", extra={"exporters": names})
+    return spans
 
 
 def _exporter_names() -> list[str]:

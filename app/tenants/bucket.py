@@ -1,7 +1,7 @@
 """A per-minute allowance that refills evenly and can be overdrawn."""
 
 
-class Bucket:
+class TokenBucket:
     def __init__(self, per_minute: int, now: float) -> None:
         self.per_minute = per_minute
         self.spent = 0.0  # Ever, net of refunds.
@@ -19,7 +19,7 @@ class Bucket:
         """Seconds until `amount` can be spent. More than a minute's worth needs a full bucket."""
         return max(0.0, min(amount, self.per_minute) - self.level(now)) * 60 / self.per_minute
 
-    def turn_for(self, amount: float, now: float) -> float:
+    def retry_after(self, amount: float, now: float) -> float:
         """When a refused request should return: after those refused before it, and within a minute."""
         refill = min(amount, self.per_minute) * 60 / self.per_minute
         behind = self._promised_until + refill if self._promised_until > now else now

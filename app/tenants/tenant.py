@@ -1,26 +1,24 @@
 """One tenant, and the limits that are its own rather than the fleet's."""
 
-from collections.abc import Callable
-from time import monotonic
-
 from app.accounting.record import Record
 from app.errors import RateLimited
+from app.runtime.clock import Clock
 from app.settings import TenantConfig
-from app.tenants.bucket import Bucket
+from app.tenants.bucket import TokenBucket
 
 PRIORITIES = ("high", "normal", "low")  # A priority is its position here: the lower, the more urgent.
 
 
 class Tenant:
-    def __init__(self, name: str, clock: Callable[[], float] = monotonic, identity: str = "") -> None:
+    def __init__(self, name: str, clock: Clock, identity: str = "") -> None:
         self.name = name
         self.identity = identity or name  # What owns its stored responses.
         self.clock = clock
         self.duration = 0.0  # The recent mean of its requests that reached a worker.
         self.active = 0
         self.active_elsewhere = 0  # At other replicas, as last heard.
-        self.requests: Bucket | None = None
-        self.tokens: Bucket | None = None
+        self.requests: TokenBucket | None = None
+        self.tokens: TokenBucket | None = None
         self.configure(None)
 
     def configure(self, config: TenantConfig | None) -> None:
@@ -42,7 +40,7 @@ class Tenant:
 
     def allowance(self, record: Record) -> "Allowance":
         """Raises RateLimited."""
-        now = self.clock()
+        now = self.clock.now()
         if self.max_concurrency is not None and self.active + self.active_elsewhere >= self.max_concurrency:
             message = f"You are at your limit of {self.max_concurrency} concurrent requests."
             raise RateLimited(message, retry_after=max(1.0, self.duration / 2))
@@ -52,14 +50,14 @@ class Tenant:
         ):
             if bucket and bucket.wait_for(amount, now):
                 message = f"You are over your limit of {bucket.per_minute} {unit} per minute."
-                raise RateLimited(message, retry_after=bucket.turn_for(amount, now))
+                raise RateLimited(message, retry_after=bucket.retry_after(amount, now))
         return Allowance(self, record, now)
 
-    def _resized(self, bucket: Bucket | None, per_minute: int | None) -> Bucket | None:
+    def _resized(self, bucket: TokenBucket | None, per_minute: int | None) -> TokenBucket | None:
         if per_minute is None:
             return None
-        bucket = bucket or Bucket(per_minute, self.clock())
-        bucket.level(self.clock())  # The time so far refills at the old rate.
+        bucket = bucket or TokenBucket(per_minute, self.clock.now())
+        bucket.level(self.clock.now())  # The time so far refills at the old rate.
         bucket.per_minute = per_minute
         return bucket
 
@@ -82,7 +80,7 @@ class Allowance:
 
     def __exit__(self, *_: object) -> None:
         record, tenant = self._record, self._tenant
-        now = tenant.clock()
+        now = tenant.clock.now()
         tenant.active -= 1
         if record.attempts:
             tenant.duration += (now - self._now - tenant.duration) * (0.1 if tenant.duration else 1)

@@ -1,1 +1,1 @@
-"""HTTP out: the only part of the gateway that imports httpx."""
+"""Requests out: a client for each worker, its transports, and what its errors mean."""

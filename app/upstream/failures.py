@@ -8,8 +8,8 @@ from app.errors import (
     RefusedByWorker,
     WorkerBusy,
 )
-from app.protocol.replies import Complaint, read_complaint
-from app.upstream.link import Link
+from app.protocol.replies import ErrorBody, read_error
+from app.upstream.client import WorkerClient
 
 EXCERPT_BYTES = 300
 _MESSAGE_LENGTH = 2000
@@ -22,20 +22,20 @@ _FROM_A_PROXY = ("<", "no healthy upstream", "upstream connect error", "no avail
 
 
 def classify(
-    link: Link, status: int | None, body: bytes, sent: bytes, *, mid_answer: bool = False
+    client: WorkerClient, status: int | None, body: bytes, sent: bytes, *, mid_answer: bool = False
 ) -> GatewayError:
     """`status` is None for an error that came inside a reply with status 200."""
-    dialect = link.worker.dialect
-    complaint = read_complaint(body)
-    said = complaint.message[:_MESSAGE_LENGTH].lower()
-    detail = f"status {status or 200}: {excerpt(link, body, sent)}"
-    meant = status or (dialect.trusts_status_in_body and complaint.status) or 500
+    dialect = client.worker.engine.dialect
+    error = read_error(body)
+    said = error.message[:_MESSAGE_LENGTH].lower()
+    detail = f"status {status or 200}: {excerpt(client, body, sent)}"
+    meant = status or (dialect.trusts_status_in_body and error.status) or 500
     what = f"answered with status {status}" if status else "reported an error"
     fault = BadStatus(f"The worker {what}.", detail=detail)
     if any(phrase in said for phrase in dialect.fault_phrases):
         return fault
     from_a_proxy = said.startswith(_FROM_A_PROXY)
-    says_busy = complaint.type == "overloaded_error" or any(p in said for p in dialect.busy_phrases)
+    says_busy = error.type == "overloaded_error" or any(p in said for p in dialect.busy_phrases)
     if says_busy or meant in (429, 529) or (meant == 503 and not from_a_proxy):
         return WorkerBusy("The worker is busy.", detail=detail)
     if mid_answer:  # The request was good enough to start on.
@@ -45,31 +45,29 @@ def classify(
     if status in (404, 405, 501):
         return EndpointNotSupported("No worker of this model serves this endpoint.", detail=detail)
     if 400 <= meant < 500 and meant not in _NOT_THE_CLIENTS_FAULT:
-        return _refusal(link, meant, complaint)
+        return _refusal(client, meant, error)
     if any(phrase in said for phrase in dialect.mistake_phrases):
-        return _refusal(
-            link, complaint.status if complaint.status == 422 else 400, complaint._replace(type=None)
-        )
+        return _refusal(client, error.status if error.status == 422 else 400, error._replace(type=None))
     return fault
 
 
-def _refusal(link: Link, status: int, complaint: Complaint) -> RefusedByWorker:
+def _refusal(client: WorkerClient, status: int, error: ErrorBody) -> RefusedByWorker:
     """Its text may quote the prompt, so it goes to the client and not to the log."""
-    message = complaint.message
-    for private in (*link.secrets, *link.addresses):
+    message = error.message
+    for private in (*client.secrets, *client.addresses):
         message = message.replace(private, "[redacted]")
     if not message or message.startswith("<"):
         message = f"The worker refused the request with status {status}."
-    refusal = RefusedByWorker(message[:_MESSAGE_LENGTH], param=complaint.param)
-    refusal.status, refusal.code = status, complaint.code
-    refusal.type = complaint.type or refusal.type
+    refusal = RefusedByWorker(message[:_MESSAGE_LENGTH], param=error.param)
+    refusal.status, refusal.code = status, error.code
+    refusal.type = error.type or refusal.type
     return refusal
 
 
-def excerpt(link: Link, body: bytes, sent: bytes) -> str:
+def excerpt(client: WorkerClient, body: bytes, sent: bytes) -> str:
     """The start of a reply for the log, without the worker's key or what it quotes of the request."""
     room = EXCERPT_BYTES * 4  # Escapes shrink when they are undone.
-    secrets = [secret.encode() for secret in link.secrets]
+    secrets = [secret.encode() for secret in client.secrets]
     start = body[: room + max(map(len, secrets), default=0)]
     for secret in secrets:
         start = start.replace(secret, b"*" * len(secret))

@@ -8,11 +8,11 @@ no limit on how many: admission has decided that already.
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from time import monotonic
 from typing import Protocol
 
 import httpx
 
+from app.runtime.clock import Clock
 from app.upstream.messages import Headers, Incoming
 
 IDLE_EXPIRY = 4.0  # vLLM, SGLang and llama.cpp close after 5 s.
@@ -38,11 +38,14 @@ class Connection(Protocol):
         """Never waits, so cancellation cannot interrupt it. Closing twice is harmless."""
 
 
-class Pool(httpx.AsyncBaseTransport):
-    def __init__(self, new_connection: Callable[[], Connection], max_idle: Callable[[], int]) -> None:
+class ConnectionPool(httpx.AsyncBaseTransport):
+    def __init__(
+        self, new_connection: Callable[[], Connection], max_idle: Callable[[], int], clock: Clock
+    ) -> None:
         self.new_connection = new_connection
         self.active: set[Connection] = set()
         self._max_idle = max_idle
+        self._clock = clock
         self._idle: deque[tuple[Connection, float]] = deque()  # With their expiry, oldest first.
         self._reaper: asyncio.TimerHandle | None = None
         self._closed = False
@@ -57,15 +60,15 @@ class Pool(httpx.AsyncBaseTransport):
             if not kept.reusable:
                 kept.close()
                 continue
-            began = monotonic()
+            began = self._clock.now()
             try:
                 response = await self._send(kept, request)
             except httpx.NetworkError:
-                if kept.answered or monotonic() - began > STALE_WINDOW:
+                if kept.answered or self._clock.now() - began > STALE_WINDOW:
                     raise
             else:
                 # Some proxies announce that they are closing an idle connection with a 408.
-                if response.status_code != 408 or monotonic() - began > STALE_WINDOW:
+                if response.status_code != 408 or self._clock.now() - began > STALE_WINDOW:
                     return response
                 self.release(kept, keep=False)
             break
@@ -99,12 +102,12 @@ class Pool(httpx.AsyncBaseTransport):
         if not keep or self._closed or not connection.reusable or len(self._idle) >= self._max_idle():
             connection.close()
             return
-        self._idle.append((connection, monotonic() + IDLE_EXPIRY))
+        self._idle.append((connection, self._clock.now() + IDLE_EXPIRY))
         if self._reaper is None:
             self._reap()
 
     def _reap(self) -> None:
-        now = monotonic()
+        now = self._clock.now()
         while self._idle and self._idle[0][1] <= now + 0.05:
             self._idle.popleft()[0].close()
         self._reaper = None
@@ -113,7 +116,7 @@ class Pool(httpx.AsyncBaseTransport):
 
 
 class Body(httpx.AsyncByteStream):
-    def __init__(self, pool: Pool, connection: Connection, keep: bool) -> None:
+    def __init__(self, pool: ConnectionPool, connection: Connection, keep: bool) -> None:
         self._pool = pool
         self._connection: Connection | None = connection
         self._keep = keep

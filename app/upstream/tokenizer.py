@@ -3,20 +3,20 @@
 import asyncio
 
 from app.errors import WorkerFault
-from app.upstream.link import Link
+from app.upstream.client import WorkerClient
 
 TOKENIZE_TIMEOUT = 2.0
 
 
-async def count_tokens(link: Link, model: str, text: str) -> int | None:
+async def count_tokens(client: WorkerClient, model: str, text: str) -> int | None:
     """None if the engine has no such route, or it does not work just now."""
-    if link.worker.dialect.tokenizer is None:
+    if client.worker.engine.dialect.tokenizer is None:
         return None
-    path, member = link.worker.dialect.tokenizer
+    path, member = client.worker.engine.dialect.tokenizer
     question = {"model": model, member: text, "add_special_tokens": False, "add_special": False}
     try:
         async with asyncio.timeout(TOKENIZE_TIMEOUT):
-            status, reply = await link.ask(path, question)
+            status, reply = await client.ask(path, question)
     except (WorkerFault, TimeoutError):
         return None
     if status != 200:

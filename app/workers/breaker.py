@@ -18,7 +18,7 @@ SLOW_START = 10.0
 BURST_GAP = 5.0  # Failures that are further apart belong to different bursts.
 
 
-class Breaker:
+class CircuitBreaker:
     def __init__(self) -> None:
         self.failing_since: float | None = None  # When the present burst of failures began.
         self._last_failure = -math.inf
@@ -39,7 +39,7 @@ class Breaker:
         warmth = (now - self._closed_at) / SLOW_START
         return slots if warmth >= 1 else max(1, math.ceil(slots * max(0.1, warmth)))
 
-    def succeeded(self, began: float, now: float) -> None:
+    def count_success(self, began: float, now: float) -> None:
         self.failing_since = None
         self._failed.clear()
         if self._is_trial(began):
@@ -47,14 +47,14 @@ class Breaker:
             if self._trials >= TRIALS_TO_CLOSE:
                 self._opened_at, self._closed_at = None, now
 
-    def stumbled(self, now: float) -> None:
+    def note_failure(self, now: float) -> None:
         """A request has failed here, through whoever's fault."""
         if self.failing_since is None or now - self._last_failure > BURST_GAP:
             self.failing_since = now
         self._last_failure = now
 
-    def failed(self, request: int, began: float, now: float) -> None:
-        """`request` identifies the body, so that one request sent again and again counts once."""
+    def count_failure(self, request: int, began: float, now: float) -> None:
+        """The failure was the worker's. `request` identifies the body: one sent many times counts once."""
         if self._is_trial(began):
             self._open(now, self._pause * 2)
         elif self._opened_at is None:

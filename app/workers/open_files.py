@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import sys
+from collections.abc import Callable
 
+from app.runtime.settings import LiveSettings
 from app.workers.fleet import Fleet
 
 SPARE = 128  # Probes, scrapes, logs and the listener.
@@ -30,26 +32,21 @@ def raise_open_file_limit() -> int | None:
     return soft
 
 
-class OpenFiles:
-    """A listener of the fleet. It warns each time that the need outgrows the limit."""
+def warn_of_few_open_files(fleet: Fleet, settings: LiveSettings, limit: int | None) -> Callable[[], None]:
+    """A subscriber to changes of capacity. It warns each time that the need outgrows the limit."""
+    short = False
 
-    def __init__(self, fleet: Fleet, limit: int | None) -> None:
-        self._fleet = fleet
-        self._limit = limit
-        self._short = False
-
-    def __call__(self) -> None:
-        needed = self._needed()
-        was_short, self._short = self._short, self._limit is not None and needed > self._limit
-        if self._short and not was_short:
+    def check() -> None:
+        nonlocal short
+        queue_size, cap = settings.current.queue_size, settings.current.max_concurrency
+        slots = sum(worker.capacity.slots for worker in fleet.workers.values() if worker.serving)
+        # A running request has two sockets, and a waiting one has one.
+        needed = 2 * min(slots, cap or slots) + (slots if queue_size is None else queue_size) + SPARE
+        was_short, short = short, limit is not None and needed > limit
+        if short and not was_short:
             log.warning(
                 "the open-file limit is below what the slots need; raise the hard limit (ulimit -Hn)",
-                extra={"limit": self._limit, "needed": needed},
+                extra={"limit": limit, "needed": needed},
             )
 
-    def _needed(self) -> int:
-        """A running request has two sockets, and a waiting one has one."""
-        settings = self._fleet.settings
-        slots = sum(worker.slots for worker in self._fleet.workers.values() if worker.serving)
-        waiting = slots if settings.queue_size is None else settings.queue_size
-        return 2 * min(slots, settings.max_concurrency or slots) + waiting + SPARE
+    return check

@@ -91,28 +91,26 @@ async def test_a_reading_that_is_not_renewed_goes_stale(start_engine, start_gate
     await metrics_read(worker)
     worker.routes["/metrics"] = hold
     assert (await gateway.post()).status_code == 503
-    (known,) = gateway.router.fleet.workers.values()
-    await until(lambda: known.limit)
+    await until(lambda: gateway.state_of(worker).usable_slots)
     assert (await gateway.post()).status_code == 200
 
 
 def test_those_already_waiting_outlast_a_spell_of_pressure():
     site = Site()
-    holder, waiter = site.claim(), site.claim()
-    site.workers[0].pressure_until = site.now + 6
-    site.fleet.refresh()
+    holder, waiter = site.acquire(), site.acquire()
+    site.health.note_pressure(site.workers[0], full=True, valid_for=6)
     site.finish(holder)
     with pytest.raises(ResourceExhausted, match="reports that it is full"):
-        site.claim()
+        site.acquire()
     assert waiter.worker is waiter.refusal is None
     site.now += 6
-    site.fleet.refresh()
+    site.capacity.update()
     assert waiter.worker is not None
 
 
 @pytest.mark.parametrize("status", [429, 503])
 async def test_a_workers_own_busy_backs_us_off_briefly(status, start_worker, start_gateway, monkeypatch):
-    monkeypatch.setattr("app.router.blame.BUSY_BACKOFF", 3600)
+    monkeypatch.setattr("app.workers.health.BUSY_BACKOFF", 3600)
     busy = await start_worker(lambda call: call.reply({"error": {"message": "The queue is full."}}, status))
     gateway = await start_gateway(busy, await start_worker(), routing="round_robin")
     assert {(await gateway.post()).status_code for _ in range(5)} == {200}
@@ -121,7 +119,7 @@ async def test_a_workers_own_busy_backs_us_off_briefly(status, start_worker, sta
     assert scrape("worker_busy", worker=busy.name) == scrape("worker_up", worker=busy.name) == 1
 
     busy.behave = answer
-    gateway.router.fleet.workers[busy.url].backoff_until -= 3600
+    gateway.parts.fleet.workers[busy.url].health.backoff_until -= 3600
 
     async def used_again():
         assert (await gateway.post()).status_code == 200

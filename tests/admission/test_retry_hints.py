@@ -13,12 +13,12 @@ from tests.harness.virtual import Site, Traffic
 def full_site(seconds=1):
     site = Site(slots=10, queue_size=0)
     site.teach(seconds)
-    return site, [site.claim() for _ in range(10)]
+    return site, [site.acquire() for _ in range(10)]
 
 
 def hint(site, tenant="t"):
     with pytest.raises(ResourceExhausted) as refusal:
-        site.claim(tenant)
+        site.acquire(tenant)
     return refusal.value.retry_after
 
 
@@ -46,14 +46,14 @@ def test_many_tenants_do_not_all_get_the_same_turn():
 
 
 def test_an_overload_that_has_passed_does_not_lengthen_later_hints():
-    site, claims = full_site()
+    site, permits = full_site()
     for _ in range(400):
         hint(site)
     for _ in range(15):
         site.now += 1
         for _ in range(10):
-            site.finish(claims.pop(0))
-            claims.append(site.claim())
+            site.finish(permits.pop(0))
+            permits.append(site.acquire())
     assert hint(site) < 1
 
 
@@ -97,8 +97,8 @@ async def test_a_hopeless_wait_is_refused_while_the_queue_has_room(start_worker,
     worker = await start_worker(turnstile)
     gateway = await start_gateway(worker, worker_concurrency=1, queue_timeout=30)
     holder = await pending(gateway, max_tokens=100)
-    (claim,) = gateway.router.admission.holders
-    gateway.router.admission.room(claim.pool).forecast.observe(300, claim.effort)
+    (permit,) = gateway.parts.admission.holders
+    gateway.parts.admission.queue(permit.pool).estimator.observe(300, permit.effort)
     refusal = await gateway.post()
     assert refusal.status_code == 503
     assert "The wait for a slot would be about" in refusal.json()["error"]["message"]

@@ -1,4 +1,4 @@
-"""Whatever happens, in whatever order, every slot is held by exactly one live claim or is free."""
+"""Whatever happens, in whatever order, every slot is held by exactly one live permit or is free."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from app.admission.claim import Move
+from app.admission.permit import Reassignment
 from app.errors import NoWorkerAvailable, ResourceExhausted
 from app.tenants.tenant import PRIORITIES
 from tests.harness.virtual import Site, affinity
 
 MODELS = ("a", "b")
 picks = st.integers(0, 50)
-has_claims = precondition(lambda self: self.live)
+has_permits = precondition(lambda self: self.live)
 
 
 def pick(items, index):
@@ -40,72 +40,74 @@ class Semaphore(RuleBasedStateMachine):
         for tenant in tenants:
             ties = affinity("Hello", session=str(output % 3))
             with contextlib.suppress(ResourceExhausted, NoWorkerAvailable):
-                claim = self.site.claim(tenant, model=model, priority=priority, output=output, affinity=ties)
-                self.live.append(claim)
+                permit = self.site.acquire(
+                    tenant, model=model, priority=priority, output=output, affinity=ties
+                )
+                self.live.append(permit)
 
     @rule(index=picks)
     def probe(self, index):
         worker = pick(self.site.workers, index)
-        self.live.append(self.admission.claim_for_probe(self.site.fleet.pools[worker.models[0]], worker, 5))
+        self.live.append(self.admission.acquire_for_probe(self.site.fleet.pools[worker.models[0]], worker, 5))
 
-    @has_claims
+    @has_permits
     @rule(index=picks, served=st.booleans())
     def release_or_cancel(self, index, served):
-        claim = self.live.pop(index % len(self.live))
-        self.admission.release(claim, served=served and claim.worker is not None)
+        permit = self.live.pop(index % len(self.live))
+        self.admission.release(permit, served=served and permit.worker is not None)
 
-    @has_claims
+    @has_permits
     @rule(index=picks, seconds=st.sampled_from([0.1, 40]))
     def time_out(self, index, seconds):
         self.site.now += seconds
         self.admission.expire(pick(self.live, index))
 
-    @has_claims
+    @has_permits
     @rule(index=picks, needs_room=st.booleans())
     def move(self, index, needs_room):
-        claim = pick(self.live, index)
-        if (left := claim.worker) and claim.demand:
-            claim.move(Move(lambda worker: worker is not left, 5, needs_room))
+        permit = pick(self.live, index)
+        if (left := permit.worker) and permit.request:
+            self.admission.reassign(permit, Reassignment(lambda worker: worker is not left, 5, needs_room))
 
     @rule(index=picks, change=st.sampled_from(["flip", "busy", "remove", "add", "tick"]))
     def change_the_fleet(self, index, change):
         worker = pick(self.site.workers, index)
         if change == "flip":
-            worker.up = not worker.up
+            worker.health.up = not worker.health.up
         elif change == "busy":
-            worker.backoff_until = self.site.now + 1
+            worker.health.backoff_until = self.site.now + 1
         elif change == "remove" and len(self.site.workers) > 1:
             self.site.remove(worker)
         elif change == "add":
             self.site.add_workers(1, 1, (pick(MODELS, index),))
         self.site.now += 0.6
-        self.site.fleet.refresh()
+        self.site.fleet.announce()
 
     @invariant()
-    def every_holder_is_a_live_claim(self):
-        holding = {claim for claim in self.live if claim.worker}
+    def every_holder_is_a_live_permit(self):
+        holding = {permit for permit in self.live if permit.worker}
         assert self.admission.holders == holding
         assert len(holding) <= self.cap
         for worker in self.site.fleet.workers.values():
-            assert worker.holders == {claim for claim in holding if claim.worker is worker}
-            assert worker.outstanding == sum(claim.workload for claim in worker.holders)
-            assert worker.background == sum(claim.demand is None for claim in worker.holders)
-            assert len(worker.holders) <= worker.slots
-        for claim in holding:
-            assert claim.refusal is None
-            assert claim.pool.model in claim.worker.models
-            assert self.held.get(claim) is claim.worker or claim.worker.limit
-        self.held = {claim: claim.worker for claim in holding}
+            assert worker.load.permits == {permit for permit in holding if permit.worker is worker}
+            assert worker.load.tokens == sum(permit.workload for permit in worker.load.permits)
+            assert worker.load.probes == sum(permit.request is None for permit in worker.load.permits)
+            assert len(worker.load.permits) <= worker.capacity.slots
+        for permit in holding:
+            assert permit.refusal is None
+            assert permit.pool.model in permit.worker.models
+            assert self.held.get(permit) is permit.worker or permit.worker.capacity.limit
+        self.held = {permit: permit.worker for permit in holding}
 
     @invariant()
     def nobody_waits_unlisted_or_beside_a_slot_that_it_could_use(self):
         for model in MODELS:
-            room = self.site.room(model)
-            waiting = {c for c in self.live if c.pool is room.pool and not c.worker and not c.refusal}
-            assert {*room.movers, *room.queue} == waiting
-            assert len(room.movers) + len(room.queue) == len(waiting)
-            assert len(self.admission.holders) == self.cap or room.next_in_line() is None
-            assert room.expected_wait(None, self.site.now) >= 0
+            queue = self.site.queue(model)
+            waiting = {c for c in self.live if c.pool is queue.pool and not c.worker and not c.refusal}
+            assert {*queue.retrying, *queue.waiting} == waiting
+            assert len(queue.retrying) + len(queue.waiting) == len(waiting)
+            assert len(self.admission.holders) == self.cap or queue.next_in_line() is None
+            assert queue.expected_wait(None, self.site.now) >= 0
 
     def teardown(self):
         if not hasattr(self, "site"):
@@ -114,10 +116,10 @@ class Semaphore(RuleBasedStateMachine):
             self.admission.release(self.live.pop(), served=False)
         self.site.now += 10
         for worker in self.site.add_workers(1, 1, MODELS[:1]) + self.site.workers:
-            worker.up = True
-        self.site.fleet.refresh()
-        slots = min(self.cap, self.site.room("a").pool.slots)
-        assert all(self.site.claim(model="a").worker for _ in range(slots))
+            worker.health.up = True
+        self.site.fleet.announce()
+        slots = min(self.cap, self.site.queue("a").pool.slots)
+        assert all(self.site.acquire(model="a").worker for _ in range(slots))
 
 
 TestAnyOrderLeavesTheSemaphoreWhole = Semaphore.TestCase
@@ -126,15 +128,15 @@ TestAnyOrderLeavesTheSemaphoreWhole.settings = settings(
 )
 
 
-async def use(claim):
-    with claim:
-        return await claim.granted()
+async def use(site, permit):
+    with permit:
+        return await site.admission.wait(permit)
 
 
 async def test_a_waiter_cancelled_after_its_grant_passes_the_slot_on():
     site = Site()
-    holder, first, second = site.claim(), site.claim(), site.claim()
-    tasks = [asyncio.create_task(use(claim)) for claim in (first, second)]
+    holder, first, second = site.acquire(), site.acquire(), site.acquire()
+    tasks = [asyncio.create_task(use(site, permit)) for permit in (first, second)]
     await asyncio.sleep(0)
     site.finish(holder)
     assert first.worker is not None
@@ -146,26 +148,26 @@ async def test_a_waiter_cancelled_after_its_grant_passes_the_slot_on():
 
 async def test_a_waiter_is_refused_when_its_time_is_up():
     site = Site(queue_timeout=0.01)
-    site.claim()
+    site.acquire()
     with pytest.raises(ResourceExhausted, match="No slot became free"):
-        await use(site.claim())
-    assert site.room().depth == 0
+        await use(site, site.acquire())
+    assert site.queue().depth == 0
 
 
 def test_releasing_twice_raises():
     site = Site()
-    site.finish(claim := site.claim())
+    site.finish(permit := site.acquire())
     with pytest.raises(RuntimeError):
-        site.finish(claim)
+        site.finish(permit)
 
 
 def test_a_request_that_moves_goes_ahead_of_the_queue():
     site = Site(2)
-    mover, other, waiter = site.claim(), site.claim(), site.claim(priority="high")
-    failed = mover.worker
-    failed.up = False
-    site.fleet.refresh()
-    mover.move(Move(lambda worker: worker is not failed, 5))
+    moving, other, waiter = site.acquire(), site.acquire(), site.acquire(priority="high")
+    failed = moving.worker
+    failed.health.up = False
+    site.fleet.announce()
+    site.admission.reassign(moving, Reassignment(lambda worker: worker is not failed, 5))
     site.finish(other)
-    assert mover.worker is not None
+    assert moving.worker is not None
     assert waiter.worker is None

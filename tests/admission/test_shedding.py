@@ -12,10 +12,10 @@ from tests.harness.virtual import Site, Traffic
 def test_a_request_that_would_outwait_the_timeout_is_refused_at_once():
     site = Site(slots=2, queue_timeout=30)
     site.teach(8)
-    admitted = [site.claim() for _ in range(2 + 7)]  # The seventh waits (8 + 6 * 8) / 2 s.
+    admitted = [site.acquire() for _ in range(2 + 7)]  # The seventh waits (8 + 6 * 8) / 2 s.
     with pytest.raises(ResourceExhausted, match="about 32 s"):
-        site.claim()
-    assert all(claim.refusal is None for claim in admitted)
+        site.acquire()
+    assert all(permit.refusal is None for permit in admitted)
 
 
 def test_the_estimate_follows_the_size_of_the_waiting_work():
@@ -23,8 +23,8 @@ def test_the_estimate_follows_the_size_of_the_waiting_work():
         site = Site()
         site.teach(1)
         for _ in range(11):
-            site.claim(output=output)
-        return site.room().expected_wait(None, site.now)
+            site.acquire(output=output)
+        return site.queue().expected_wait(None, site.now)
 
     assert wait_behind(100) == pytest.approx(11)
     assert wait_behind(10) == pytest.approx(1.2, abs=0.05)
@@ -35,10 +35,10 @@ def test_the_estimate_follows_a_change_of_capacity_at_once():
     site = Site(slots=2)
     site.teach(1)
     for _ in range(22):
-        site.claim()
-    assert site.room().expected_wait(None, site.now) == pytest.approx(10.5)
+        site.acquire()
+    assert site.queue().expected_wait(None, site.now) == pytest.approx(10.5)
     site.add_workers(1, 2)
-    assert site.room().expected_wait(None, site.now) == pytest.approx(4.75)
+    assert site.queue().expected_wait(None, site.now) == pytest.approx(4.75)
 
 
 @pytest.mark.parametrize("known_speed", [None, 1])
@@ -47,42 +47,42 @@ def test_slots_that_have_stopped_draining_are_not_queued_for(known_speed):
     if known_speed:
         site.teach(known_speed)
     for _ in range(3):
-        site.claim()
+        site.acquire()
     site.now += 20
     with pytest.raises(ResourceExhausted, match="about 40 s"):
-        site.claim()
+        site.acquire()
 
 
 def test_a_slow_first_answer_is_not_taken_for_sustained_overload():
     site = Site()
     for _ in range(3):
-        site.claim()
+        site.acquire()
         site.now += 4
-    assert site.claim().refusal is None
+    assert site.acquire().refusal is None
 
 
 def test_a_burst_before_the_first_answer_is_thinned_out_once_the_speed_is_known():
     site = Site(slots=2, queue_timeout=30)
-    first, _, *waiting = [site.claim() for _ in range(2 + 20)]
+    first, _, *waiting = [site.acquire() for _ in range(2 + 20)]
     site.now += 6
-    site.admission.review()
-    assert not any(claim.refusal for claim in waiting)
+    site.admission.tick()
+    assert not any(permit.refusal for permit in waiting)
     site.finish(first)
-    site.admission.review()
+    site.admission.tick()
     # Two slots start 9 or 10 of them in the 24 s that are left. A few more get the benefit of the doubt.
-    assert [bool(claim.refusal) for claim in waiting] == [False] * 12 + [True] * 8
+    assert [bool(permit.refusal) for permit in waiting] == [False] * 12 + [True] * 8
 
 
 def test_a_request_that_will_make_it_is_not_thinned_out():
     site = Site(queue_timeout=30)
     site.teach(9.9)
-    claims = [site.claim() for _ in range(4)]
-    for claim in claims:
-        assert claim.worker
+    permits = [site.acquire() for _ in range(4)]
+    for permit in permits:
+        assert permit.worker
         for _ in range(99):
             site.now += 0.1
-            site.admission.review()
-        site.finish(claim)
+            site.admission.tick()
+        site.finish(permit)
 
 
 def test_a_brief_burst_is_absorbed():

@@ -76,7 +76,7 @@ async def test_a_follow_up_never_moves_to_a_worker_that_lacks_its_history(gatewa
     with pytest.raises(openai.NotFoundError, match="no longer holds"):
         await responses.retrieve(response_id)
     await holder.kill()
-    await until(lambda: len(gateway.router.fleet.pools["m"].serving) == 2)
+    await until(lambda: gateway.state.pools["m"].workers == 2)
     with pytest.raises(openai.APIStatusError, match="No worker is up"):
         await responses.create(**BODIES[RESPONSES], previous_response_id=response_id)
     assert not any(worker.calls for worker in gateway.workers if worker is not holder)
@@ -84,7 +84,7 @@ async def test_a_follow_up_never_moves_to_a_worker_that_lacks_its_history(gatewa
 
 async def test_revoking_a_key_does_not_hand_its_responses_to_the_next(gateway):
     made = {key: await gateway.sdk(key).responses.create(**BODIES[RESPONSES]) for key in ("sk-one", "sk-two")}
-    gateway.router.tenants.configure(Settings(api_keys=["sk-two"]))
+    gateway.parts.settings.reload(Settings(workers=gateway.settings.workers, api_keys=["sk-two"]))
     responses = gateway.sdk("sk-two").responses
     assert (await responses.retrieve(made["sk-two"].id)).id == made["sk-two"].id
     with pytest.raises(openai.NotFoundError):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.balancing.fingerprints import EXACT_BYTES, FINEST_IN_TEXT, SHORTEST, closer, fingerprints
+from app.balancing.fingerprints import EXACT_BYTES, FINEST_IN_TEXT, SHORTEST, fingerprints, longest_between
 
 TEXT = memoryview(random.Random(0).randbytes(3 * EXACT_BYTES))
 
@@ -17,7 +17,7 @@ def test_a_text_that_has_grown_finds_the_end_of_its_shorter_self(size, data):
     grown = TEXT[: size + data.draw(st.integers(1, min(2 * size, EXACT_BYTES)))]
     known, names = set(fingerprints(1, [TEXT[:size]])), fingerprints(1, [grown])
     position = max(position for position, name in enumerate(names) if name in known)
-    name = closer(1, grown, names[position], names[position + 1], known) or names[position]
+    name = longest_between(1, grown, names[position], names[position + 1], known) or names[position]
     assert size - FINEST_IN_TEXT < name >> 32 <= size
 
 

@@ -13,33 +13,33 @@ SYSTEM = "You advise on tides. " * 200
 
 def test_least_load_goes_by_outstanding_work_and_not_by_requests():
     site = Site(2, 16, routing="least_load")
-    large = site.claim(prompt=990, output=10)
-    assert large.worker not in {site.claim(prompt=90, output=10).worker for _ in range(10)}
-    assert site.claim().worker is large.worker
+    large = site.acquire(prompt=990, output=10)
+    assert large.worker not in {site.acquire(prompt=90, output=10).worker for _ in range(10)}
+    assert site.acquire().worker is large.worker
 
 
 def test_least_load_is_relative_to_slots():
     site = Site(1, 10, routing="least_load")
     site.add_workers(1, 30)
     for _ in range(20):
-        site.claim()
-    assert [worker.active for worker in site.workers] == [5, 15]
+        site.acquire()
+    assert [len(worker.load.permits) for worker in site.workers] == [5, 15]
 
 
 def test_round_robin_takes_turns_whatever_the_load_and_skips_a_full_worker():
     site = Site(3, 2, routing="round_robin")
-    claims = [site.claim(prompt=prompt) for prompt in (10**6, 1, 1, 1, 1, 1)]
-    assert [claim.worker for claim in claims] == site.workers * 2
-    site.finish(claims[1])
-    assert site.claim().worker is site.workers[1]
+    permits = [site.acquire(prompt=prompt) for prompt in (10**6, 1, 1, 1, 1, 1)]
+    assert [permit.worker for permit in permits] == site.workers * 2
+    site.finish(permits[1])
+    assert site.acquire().worker is site.workers[1]
 
 
 @pytest.mark.parametrize("policy", ["prefix", "least_load", "round_robin"])
 def test_a_large_fleet_is_loaded_evenly_under_one_system_prompt(policy):
     site = Site(100, 16, routing=policy)
     for number in range(600):
-        site.claim(affinity=affinity([{"content": SYSTEM}, {"content": str(number)}]))
-    assert max(worker.active for worker in site.workers) <= 10
+        site.acquire(affinity=affinity([{"content": SYSTEM}, {"content": str(number)}]))
+    assert max(len(worker.load.permits) for worker in site.workers) <= 10
 
 
 async def test_a_worker_shares_its_slots_among_its_models(start_worker, start_gateway):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from app.balancing.memory import Memory
+from app.balancing.prefix_index import PrefixIndex
 from tests.harness.virtual import Site, Traffic, affinity
 
 
@@ -31,9 +31,9 @@ class Chat:
 
 
 def route(site, ties):
-    claim = site.claim(affinity=ties)
-    worker = claim.worker
-    site.finish(claim)
+    permit = site.acquire(affinity=ties)
+    worker = permit.worker
+    site.finish(permit)
     return worker
 
 
@@ -52,7 +52,7 @@ def converse(site, load, seed=0, make=Chat):
             if len(chat.workers) < 6:
                 traffic.after(traffic.chance.uniform(0.5, 2), partial(turn, chat))
 
-    traffic.arrivals(load * site.room().pool.slots / 6, 0, 20, turn)
+    traffic.arrivals(load * site.queue().pool.slots / 6, 0, 20, turn)
     counts = Counter(trip.worker for trip in traffic.run() if trip.worker)
     back = [chat.workers[n] is chat.workers[n - 1] for chat in chats for n in range(1, len(chat.workers))]
     return sum(back) / len(back), max(counts.values()) * len(site.workers) / counts.total()
@@ -82,10 +82,10 @@ def test_a_waiter_is_passed_only_by_its_own_tenant_and_only_briefly():
     def passed(tenant, later):
         site, chats = Site(2), (Chat(1, system="One"), Chat(2, system="Two"))
         site.teach(1)
-        _, holder = [site.claim(affinity=chat.ask()) for chat in chats]
-        site.claim("head", affinity=chats[0].ask())
+        _, holder = [site.acquire(affinity=chat.ask()) for chat in chats]
+        site.acquire("head", affinity=chats[0].ask())
         site.now += later
-        other = site.claim(tenant, affinity=chats[1].ask())
+        other = site.acquire(tenant, affinity=chats[1].ask())
         site.finish(holder)
         return other.worker is not None
 
@@ -119,13 +119,13 @@ def test_one_hot_prompt_or_session_does_not_make_a_hot_worker(session, most):
     site, chat = Site(4, 256), Chat(1, session=session)
     chat.ask()
     for _ in range(80):
-        site.claim(affinity=chat.again())
-    assert max(worker.active for worker in site.workers) <= most
+        site.acquire(affinity=chat.again())
+    assert max(len(worker.load.permits) for worker in site.workers) <= most
 
 
 def test_a_conversation_whose_worker_is_full_moves_and_then_stays_moved():
     site, chat = Site(2, 1), Chat(1)
-    holder = site.claim(affinity=chat.ask())
+    holder = site.acquire(affinity=chat.ask())
     left, second = holder.worker, route(site, chat.ask())
     site.finish(holder)
     assert route(site, chat.ask()) is second is not left
@@ -170,10 +170,10 @@ def test_a_worker_that_joins_a_large_fleet_gets_its_share_of_a_shared_prompt():
 
 def test_memory_is_bounded_and_keeps_what_is_in_use():
     site, regular = Site(4, 4), Chat(0, system="Mine")
-    site.balancer.memory = Memory(generation_size=200)
+    site.balancer.index = PrefixIndex(generation_size=200)
     for number in range(1, 400):
         route(site, Chat(number, session=str(number)).ask())
         if number % 10 == 0:
             regular.workers.append(route(site, regular.ask()))
-        assert len(site.balancer.memory) < 2 * (200 + 30)
+        assert len(site.balancer.index) < 2 * (200 + 30)
     assert len(set(regular.workers)) == 1

@@ -32,20 +32,20 @@ def queue_costs(waiting, tenants):
     site.teach(1)
     join, serve, leave, overflow = (Stopwatch() for _ in range(4))
     for number in range(waiting + 64):
-        site.claim(f"tenant-{number % tenants}", output=chance.randint(50, 500))
+        site.acquire(f"tenant-{number % tenants}", output=chance.randint(50, 500))
     for _ in range(ROUNDS):
         site.now += 0.01
-        tenant, oldest = f"tenant-{chance.randrange(tenants)}", next(iter(site.room().holders))
+        tenant, oldest = f"tenant-{chance.randrange(tenants)}", next(iter(site.queue().running))
         with serve.lap():
             site.finish(oldest)
         with join.lap():
-            claim = site.claim(tenant, output=chance.randint(50, 500))
+            permit = site.acquire(tenant, output=chance.randint(50, 500))
         with leave.lap():
-            site.admission.release(claim, served=False)
-        site.claim(tenant, output=chance.randint(50, 500))
+            site.admission.release(permit, served=False)
+        site.acquire(tenant, output=chance.randint(50, 500))
         with overflow.lap(), contextlib.suppress(ResourceExhausted):
-            site.claim(f"tenant-{chance.randrange(tenants)}")
-        assert len(site.room().queue) == waiting
+            site.acquire(f"tenant-{chance.randrange(tenants)}")
+        assert len(site.queue().waiting) == waiting
     return f"{waiting:,}", f"{tenants:,}", join, serve, leave, overflow
 
 
@@ -53,13 +53,13 @@ def routing_cost(policy, workers, prompt_bytes, rounds=ROUNDS):
     """Half of the slots are in use, by conversations of four turns under one system prompt."""
     site, chance, watch = Site(workers, 8, routing=policy), random.Random(0), Stopwatch()
     system = {"role": "system", "content": chance.randbytes(prompt_bytes // 2).hex()}
-    running, chats = deque(site.claim() for _ in range(workers * 4)), [[system] for _ in range(rounds // 4)]
+    running, chats = deque(site.acquire() for _ in range(workers * 4)), [[system] for _ in range(rounds // 4)]
     for turn in range(rounds):
         chat = chats[turn % len(chats)]
         chat.append({"role": "user", "content": chance.randbytes(100).hex()})
         ties = affinity(chat)
         with watch.lap():
-            running.append(site.claim(affinity=ties))
+            running.append(site.acquire(affinity=ties))
         site.finish(running.popleft())
         chat.append({"role": "assistant", "content": chance.randbytes(100).hex()})
     return watch

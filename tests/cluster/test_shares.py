@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.cluster.shares import TURN_SECONDS, equal_share, fair_share
+from app.cluster.shares import ROTATION_SECONDS, equal_share, fair_share
 
 NEEDS = st.lists(st.integers(0, 300), min_size=1, max_size=8)
 
@@ -26,7 +26,7 @@ def test_one_busy_replica_gets_everything():
 
 
 def test_a_single_slot_takes_turns():
-    turns = [deal(1, [1, 1, 1], turn * TURN_SECONDS).index(1) for turn in range(3)]
+    turns = [deal(1, [1, 1, 1], turn * ROTATION_SECONDS).index(1) for turn in range(3)]
     assert sorted(turns) == [0, 1, 2]
 
 

@@ -77,7 +77,7 @@ async def test_the_overall_cap_is_shared_too(start_replicas, start_worker):
     replicas = await start_replicas(worker, max_concurrency=5)
     burst = [asyncio.create_task(replica.post()) for replica in replicas * 6]
     await until(lambda: len(worker.open) == 5)
-    await until(lambda: sum(r.router.books.accounts["m"].active for r in replicas) == 12)
+    await until(lambda: sum(r.state.accounts["m"].active for r in replicas) == 12)
     gate.set()
     assert {reply.status_code for reply in await asyncio.gather(*burst)} == {200}
     assert worker.peak == 5
@@ -103,7 +103,7 @@ async def test_what_a_tenant_spends_at_one_replica_is_spent_at_all(
     assert {(await first.post(headers=KEY, max_tokens=1)).status_code for _ in range(6)} == {200}
     newcomer = await start_gateway(worker, redis_url=redis.url, **settings)
     for replica in (second, newcomer):
-        theirs = replica.router.tenants.tenants["a"]
+        theirs = replica.parts.tenants.tenants["a"]
         bucket = theirs.requests or theirs.tokens
         await until(lambda bucket=bucket: bucket.level(0) < unit / 6)
         assert bucket.level(0) > -1, "charged once"
@@ -114,7 +114,7 @@ async def test_a_tenants_concurrency_counts_every_replica(start_replicas, start_
     gate, behave = gated()
     first, second = await start_replicas(await start_worker(behave), **tenant(max_concurrency=2))
     held = [asyncio.create_task(first.post(headers=KEY)) for _ in range(2)]
-    theirs = second.router.tenants.tenants["a"]
+    theirs = second.parts.tenants.tenants["a"]
     await until(lambda: theirs.active_elsewhere == 2)
     assert (await second.post(headers=KEY)).status_code == 429
     gate.set()
@@ -171,10 +171,10 @@ async def test_a_tenants_limit_is_split_only_after_the_grace(
     redis, start_replicas, start_worker, monkeypatch
 ):
     first, _ = await start_replicas(await start_worker(), **tenant(max_concurrency=8))
-    monkeypatch.setattr("app.cluster.member.GRACE", 60)
+    monkeypatch.setattr("app.cluster.replica.GRACE", 60)
     redis.kill()
     await reports(first, "cluster_connected", 0)
-    limited = first.router.tenants.tenants["a"]
+    limited = first.parts.tenants.tenants["a"]
     assert limited.active_elsewhere == 0
-    monkeypatch.setattr("app.cluster.member.GRACE", 0)
+    monkeypatch.setattr("app.cluster.replica.GRACE", 0)
     await until(lambda: limited.active_elsewhere == 4)

@@ -1,4 +1,4 @@
-"""The client's connection: idling, pipelining, and the short cuts that bypass ASGI."""
+"""The client's connection: idling, pipelining, and the fast paths that bypass ASGI."""
 
 import asyncio
 import gc
@@ -8,9 +8,9 @@ import weakref
 import pytest
 
 import app
-from app import server
-from app.api.connection import ClientConnection
-from app.protocol.answer import Answer
+from app.api.server import run
+from app.api.server.connection import ClientConnection
+from app.protocol.chunk_codec import ChunkCodec
 from tests.harness.gateway import BODIES, CHAT
 from tests.harness.waiting import until
 from tests.harness.wire import MIB, Gate, Wire, request_bytes, request_head
@@ -72,6 +72,7 @@ async def test_a_refusal_that_ends_the_connection_does_not_reset_the_upload(
     )
     wire = await Wire.open(stack, gateway, head + b"x" * 16 * MIB)
     wire.writer.write(request_bytes(headers={"authorization": "Bearer sk-a"}))  # Too late to be served.
+    wire.writer.transport.set_write_buffer_limits(0)  # Or `drain` would return with some of it unsent.
     await wire.writer.drain()
     got, headers, _ = await wire.response()
     assert (got, headers["connection"], await wire.reader.read()) == (status, "close", b"")
@@ -126,12 +127,12 @@ def in_step(received):
     return behave
 
 
-async def test_the_short_cuts_send_what_plain_uvicorn_sends(stack, start_worker, start_gateway, monkeypatch):
+async def test_the_fast_paths_send_what_plain_uvicorn_sends(stack, start_worker, start_gateway, monkeypatch):
     received, tapped, write_chunk = bytearray(), [], ClientConnection.write_chunk
     monkeypatch.setattr(ClientConnection, "write_chunk", lambda *args: tapped.append(write_chunk(*args)))
     worker, seen = await start_worker(), []
     for protocol in (ClientConnection, "httptools"):
-        monkeypatch.setattr(server, "ClientConnection", protocol)
+        monkeypatch.setattr(run, "ClientConnection", protocol)
         gateway, answer = await start_gateway(worker), worker.behave
         wire = await Wire.open(stack, gateway, request_bytes(headers={"x_request_id": "a"}))
         unary, worker.behave = await wire.response(), in_step(received)
@@ -147,12 +148,14 @@ async def test_the_short_cuts_send_what_plain_uvicorn_sends(stack, start_worker,
     assert len(tapped) == len(WORDS) - 1
 
 
-async def test_a_bug_in_the_short_cut_is_not_blamed_on_the_worker(start_worker, start_gateway, monkeypatch):
+async def test_a_bug_in_the_fast_path_is_not_attributed_to_the_worker(
+    start_worker, start_gateway, monkeypatch
+):
     received = bytearray()
     gateway = await start_gateway(
         await start_worker(in_step(received)), await start_worker(in_step(received))
     )
-    monkeypatch.setattr(Answer, "accept_token", lambda *_: 1 / 0)
+    monkeypatch.setattr(ChunkCodec, "feed_token", lambda *_: 1 / 0)
     monkeypatch.setattr("app.api.inference.log.disabled", True)
     async with gateway.http.stream("POST", CHAT, json=BODIES[CHAT] | {"stream": True}) as response:
         async for data in response.aiter_bytes():

@@ -72,7 +72,7 @@ async def test_workers_may_start_late_and_come_back_with_another_model(stack, st
     await worker.kill()
     worker.models = ["new"]
     await worker.start()
-    await until(lambda: "new" in gateway.router.fleet.pools)
+    await until(lambda: "new" in gateway.state.pools)
     assert await model_ids(gateway) == ["new"]
     answers = [(await gateway.post(model=model)).status_code for model in ("new", "m", "never")]
     assert answers == [200, 503, 404]
@@ -94,11 +94,11 @@ async def test_streams_and_their_gauge_last_through_probes_a_flip_and_removal(st
     gate = Gate()
     worker = await start_worker(gate.mid_answer)
     gateway = await start_gateway(worker, health_interval=0.01, worker_concurrency=3, queue_size=0)
-    fleet, streams = gateway.router.fleet, asyncio.gather(*(gateway.post(stream=True) for _ in range(3)))
+    fleet, streams = gateway.parts.fleet, asyncio.gather(*(gateway.post(stream=True) for _ in range(3)))
     await until(lambda: len(worker.open) == 3)
 
     async def holds_three_once(up):
-        await until(lambda: fleet.workers[worker.url].up == up)
+        await until(lambda: gateway.state_of(worker).up == up)
         scrape = await gateway.scrape()
         assert scrape("worker_active_requests", worker=worker.name) == len(worker.open) == 3
         assert (await gateway.post(stream=True)).status_code == 503
@@ -120,7 +120,7 @@ async def test_a_stream_that_is_delivering_outlives_its_workers_probes(start_wor
     async def delivers_while_down(call):
         await call.begin_answer(["Tide"])
         call.worker.stop_listening()
-        while gateway.router.fleet.workers[call.worker.url].strikes < 8:
+        while gateway.parts.fleet.workers[call.worker.url].health.strikes < 8:
             await call.send(call.chunk("."))
             await asyncio.sleep(0.01)
         await call.end_answer([" turns"])
@@ -136,8 +136,8 @@ async def test_a_removed_worker_finishes_its_streams_and_is_then_let_go(start_wo
     gateway = await start_gateway(worker)
     stream = asyncio.create_task(gateway.post(stream=True))
     await until(lambda: worker.open)
-    gateway.router.fleet.set_members([])
+    gateway.parts.fleet.set_members([])
     gate.open()
     assert text_of(events(await stream)) == "Tide turns"
-    await until(lambda: not gateway.router.fleet.workers and not worker.connections)
+    await until(lambda: not gateway.state.workers and not worker.connections)
     assert (await model_ids(gateway), (await gateway.settled())("worker_slots")) == ([], 0)

@@ -14,13 +14,13 @@ from tests.harness.worker import answer, event, hold
 either_transport = pytest.mark.parametrize("transport", ["native", "httpx"])
 
 
-async def cancelled_without_blame(gateway, count):
+async def cancelled_with_no_worker_marked(gateway, count):
     await until(lambda: sum(line["outcome"] == "cancelled" for line in gateway.log) >= count)
     scrape = await gateway.settled()
     assert scrape("model_cancellation_total") == scrape("requests_total", status="error") == count
     assert scrape("model_migration_total") == scrape("upstream_errors_total") == 0
-    for worker in gateway.router.fleet.workers.values():
-        assert worker.breaker.failing_since is None
+    for worker in gateway.parts.fleet.workers.values():
+        assert worker.health.breaker.failing_since is None
     return scrape
 
 
@@ -52,7 +52,7 @@ async def test_leaving_at_any_stage_of_an_answer_hangs_up_on_the_worker(
             leave(wire)
             await until(lambda: not (a.open or b.open))
             count += 1
-    scrape = await cancelled_without_blame(gateway, count)
+    scrape = await cancelled_with_no_worker_marked(gateway, count)
     assert len(a.calls + b.calls) == scrape("request_duration_seconds_count") == count
     assert {line["status"] for line in gateway.log} == {499}
 
@@ -65,11 +65,11 @@ async def test_leaving_during_the_upload_or_in_the_queue_never_reaches_a_worker(
     gateway = await start_gateway(worker, worker_concurrency=1)
     holder = asyncio.create_task(gateway.post())
     await until(lambda: worker.open)
-    held = gateway.router.buffers.held
+    held = gateway.state.buffered_bytes
     uploading = await Wire.open(stack, gateway, request_bytes()[:-5])
-    await until(lambda: gateway.router.buffers.held > held)
+    await until(lambda: gateway.state.buffered_bytes > held)
     queued = await Wire.open(stack, gateway, request_bytes())
-    await until(lambda: gateway.router.books.accounts["m"].active == 2)
+    await until(lambda: gateway.state.accounts["m"].active == 2)
     assert (await gateway.scrape())("queue_depth") == 1
     uploading.close()
     queued.close()
@@ -77,7 +77,7 @@ async def test_leaving_during_the_upload_or_in_the_queue_never_reaches_a_worker(
     assert (await gateway.scrape())("queue_depth") == 0
     gate.open()
     assert (await holder).status_code == 200
-    await cancelled_without_blame(gateway, 2)
+    await cancelled_with_no_worker_marked(gateway, 2)
     assert len(worker.calls) == 1
 
 
@@ -85,19 +85,19 @@ async def test_leaving_as_the_slot_is_granted_passes_it_on(stack, start_worker, 
     """The holder and the first waiter leave together, in either order and a few turns of the loop apart."""
     worker = await start_worker(lambda call: answer(call) if call.json.get("stays") else hold(call))
     gateway = await start_gateway(worker, worker_concurrency=1)
-    account, gaps = gateway.router.books.accounts["m"], range(-3, 5)
+    gaps = range(-3, 5)
     for gap in gaps:
         wires = []
         for stays in (False, False, True):
             wires.append(await Wire.open(stack, gateway, request_bytes(stays=stays)))
-            await until(lambda wires=wires: account.active == len(wires))
+            await until(lambda wires=wires: gateway.state.accounts["m"].active == len(wires))
         first, second = wires[:2] if gap >= 0 else wires[1::-1]
         first.reset()
         for _ in range(abs(gap)):
             await asyncio.sleep(0)
         second.reset()
         assert (await wires[2].response())[0] == 200
-    await cancelled_without_blame(gateway, 2 * len(gaps))
+    await cancelled_with_no_worker_marked(gateway, 2 * len(gaps))
 
 
 async def test_closing_right_after_the_last_event_is_a_success(stack, start_worker, start_gateway):
@@ -112,7 +112,7 @@ async def test_closing_right_after_the_last_event_is_a_success(stack, start_work
             wire = await Wire.open(stack, gateway, request_bytes(stream=True, done=done))
             await wire.read_until(last)
             leave(wire)
-    assert (await cancelled_without_blame(gateway, 0))("requests_total", status="success") == 4
+    assert (await cancelled_with_no_worker_marked(gateway, 0))("requests_total", status="success") == 4
 
 
 @pytest.mark.parametrize(("transport", "requests"), [("native", 500), ("httpx", 150)])
@@ -171,7 +171,7 @@ async def test_many_long_streams_dropped_together_leave_the_worker_up(stack, sta
     for wire in await asyncio.gather(*(read_5_mib() for _ in range(30))):
         wire.reset()
     assert (await gateway.http.get("/health")).status_code == 200
-    assert (await cancelled_without_blame(gateway, 30))("worker_up") == 1
+    assert (await cancelled_with_no_worker_marked(gateway, 30))("worker_up") == 1
 
 
 @either_transport
@@ -188,7 +188,7 @@ async def test_a_client_that_stops_reading_holds_the_worker_back_and_is_dropped(
 
     gateway = await start_gateway(await start_worker(flood), stall_timeout=0.3, transport=transport)
     wire = await Wire.open(stack, gateway, request_bytes(stream=True))
-    await cancelled_without_blame(gateway, 1)
+    await cancelled_with_no_worker_marked(gateway, 1)
     assert len(sent) < 400  # What did leave the worker is in the kernel's buffers.
     assert gateway.log[0]["error"] == "The client stopped reading."
     await wire.closed()
@@ -198,7 +198,7 @@ async def test_a_client_that_does_not_read_a_large_reply_is_dropped(stack, start
     worker = await start_worker(replying(b'{"data":["%b"]}' % (b"x" * 16 * MIB)))
     gateway = await start_gateway(worker, stall_timeout=0.3)
     wire = await Wire.open(stack, gateway, request_bytes(EMBEDDINGS))
-    await cancelled_without_blame(gateway, 1)
+    await cancelled_with_no_worker_marked(gateway, 1)
     await wire.closed()
 
 
@@ -214,6 +214,6 @@ async def test_an_upload_that_stalls_or_trickles_gets_a_408(stack, start_worker,
 
     status, headers, body = (await asyncio.gather(stalled.response(), until(drip)))[0]
     assert (status, headers["connection"], body["error"]["code"]) == (408, "close", "request_timeout")
-    await cancelled_without_blame(gateway, 2)
+    await cancelled_with_no_worker_marked(gateway, 2)
     assert [line["status"] for line in gateway.log] == [408, 408]
     assert not worker.calls

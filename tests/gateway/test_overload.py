@@ -1,4 +1,4 @@
-"""Overload gets a fast, honest no, and the books say exactly how often."""
+"""Overload gets a fast, honest no, and the metrics say exactly how often."""
 
 import asyncio
 from collections import Counter
@@ -139,8 +139,8 @@ async def test_exhaustion_during_an_attempt_does_not_move_the_request(start_work
                 raise Disconnected("Cut.") from ResourceExhausted("Full.")
             raise ResourceExhausted("Full.")
 
-    for link in gateway.router.monitor.links.values():
-        link.transport = Exhausted()
+    for client in gateway.parts.clients.values():
+        client.transport = Exhausted()
     response = await gateway.post()
     assert (response.status_code, response.json()["error"]["code"]) == (503, "resource_exhausted")
     scrape = await gateway.settled()

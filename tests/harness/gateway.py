@@ -8,8 +8,9 @@ import httpx
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
-from app.main import create_app
-from app.server import Server, bind
+from app import main
+from app.api.server.run import Server, bind
+from app.discovery.dns import system_resolver
 from app.settings import Settings
 from tests.harness.waiting import until
 from tests.harness.worker import FakeWorker
@@ -29,18 +30,33 @@ BODIES = {
 }
 # Continuation probes would show among a worker's calls, so a test that wants them asks for them.
 DEFAULTS = {"health_interval": 0.05, "continuation": "on", "drain_delay": 0}
+_ENDINGS = {
+    "counter": ("_total",),
+    "gauge": ("",),
+    "summary": ("_count", "_sum"),
+    "histogram": ("_bucket", "_count", "_sum"),
+    "unknown": ("",),
+}
 
 
 class Scrape:
-    """`scrape("requests_total", status="error")` sums the matching series. The prefix is optional."""
+    """`scrape("requests_total", status="error")` sums the matching series. The prefix is optional.
+
+    A metric or a label that does not exist raises, so that a typo cannot pass for a zero.
+    """
 
     def __init__(self, text):
-        self.samples = [
-            sample for family in text_string_to_metric_families(text) for sample in family.samples
-        ]
+        families = list(text_string_to_metric_families(text))
+        self.samples = [sample for family in families for sample in family.samples]
+        self.names = {family.name + end for family in families for end in _ENDINGS[family.type]}
 
     def __call__(self, name, **labels):
-        named = [s for s in self.samples if s.name in (name, f"tidegate_{name}")]
+        spellings = {name, f"tidegate_{name}"}
+        if not spellings & self.names:
+            raise LookupError(f"there is no metric {name}")
+        named = [s for s in self.samples if s.name in spellings]
+        if named and (unknown := labels.keys() - named[0].labels.keys()):
+            raise LookupError(f"{name} has no label {unknown.pop()}")
         return sum(s.value for s in named if labels.items() <= s.labels.items())
 
 
@@ -53,14 +69,19 @@ class _Server(Server):
 
 
 class Gateway:
-    def __init__(self, workers, **settings):
+    def __init__(self, workers, *, reload=None, resolver=system_resolver, **settings):
         self.workers = [worker for worker in workers if isinstance(worker, FakeWorker)]
         urls = [worker.url if isinstance(worker, FakeWorker) else worker for worker in workers]
-        self.settings = Settings(**(DEFAULTS | {"workers": urls} | settings))
-        self.app = create_app(self.settings)
-        self.router = self.app.state.router
+        self.settings = reload() if reload else Settings(**(DEFAULTS | {"workers": urls} | settings))
         self._lines = []
-        self.app.state.request_log.write = lambda lines: self._lines.extend(lines.splitlines())
+        # For what cannot be brought about from outside. To look, use `state`, `scrape` or `log`.
+        self.parts = main.Gateway(
+            self.settings,
+            reload,
+            resolver=resolver,
+            write_log=lambda lines: self._lines.extend(lines.splitlines()),
+        )
+        self.app = self.parts.app
         self._sdks = []
 
     async def __aenter__(self):
@@ -106,10 +127,18 @@ class Gateway:
         assert scrape("model_rejection_total") == scrape("requests_total", error_type="overload")
         return scrape
 
+    @property
+    def state(self):
+        """The snapshot that operators get through the metrics and the admin API."""
+        return self.parts.sample()
+
+    def state_of(self, worker):
+        return next(found for found in self.state.workers if found.url == worker.url)
+
     async def settled(self):
         """Wait until nothing is held anywhere, and return that scrape."""
-        await until(lambda: not any(account.active for account in self.router.books.accounts.values()))
-        await until(lambda: not self.router.admission.holders and not any(w.open for w in self.workers))
+        await until(lambda: not any(account.active for account in self.state.accounts.values()))
+        await until(lambda: not self.parts.admission.holders and not any(w.open for w in self.workers))
         scrape = await self.scrape()
         for gauge in ("active_requests", "queue_depth", "workload_pending_tokens", "worker_active_requests"):
             assert scrape(gauge) == 0, gauge
@@ -119,7 +148,7 @@ class Gateway:
     @property
     def log(self):
         """The request lines so far."""
-        self.app.state.request_log.flush()
+        self.parts.request_log.flush()
         return [json.loads(line) for line in self._lines]
 
 

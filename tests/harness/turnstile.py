@@ -22,7 +22,7 @@ async def pending(gateway, **request):
     """Send a request, and return its task once the gateway has run, queued or refused it."""
 
     def seen():
-        return sum(a.active + sum(a.requests.values()) for a in gateway.router.books.accounts.values())
+        return sum(a.active + sum(a.requests.values()) for a in gateway.state.accounts.values())
 
     before, task = seen(), asyncio.create_task(gateway.post(**request))
     await until(lambda: seen() > before)

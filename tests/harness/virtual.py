@@ -6,38 +6,50 @@ import random
 from itertools import count
 
 from app.accounting.record import Record
-from app.admission.claim import Claim, Demand
-from app.admission.semaphore import Admission
+from app.admission.permit import SlotRequest
+from app.admission.semaphore import AdmissionSemaphore
+from app.admission.shedding import LoadShedder
 from app.balancing.balancer import Affinity, Balancer
 from app.errors import GatewayError
-from app.protocol import codec
+from app.protocol import fastjson
 from app.protocol.prompt import read_prompt
+from app.runtime.settings import LiveSettings
 from app.settings import Settings, WorkerConfig
 from app.tenants.tenant import PRIORITIES, Tenant
+from app.workers.capacity import CapacityPlanner
 from app.workers.fleet import Fleet
+from app.workers.health import HealthTracker
+from tests.harness.clock import VirtualClock
 
 
 def affinity(prompt, session=None):
     """For a list of messages, or the text of a completion."""
     field = "prompt" if isinstance(prompt, str) else "messages"
-    fields = codec.split_fields(json.dumps({field: prompt}).encode())
+    fields = fastjson.split_fields(json.dumps({field: prompt}).encode())
     return Affinity(read_prompt(fields, (field,)).pieces, session and session.encode())
 
 
 class Site:
-    """A fleet and its admission. The test moves `now`, and releases what it claims."""
+    """A fleet and its admission. The test moves `now`, and releases what it acquires."""
 
     def __init__(self, workers=1, slots=1, models=("m",), **settings):
-        self.now = 1000.0
-        self.fleet = Fleet(Settings(**settings), self.clock)
-        self.balancer = Balancer(random.Random(0))
-        self.admission = Admission(self.fleet, self.balancer, self.clock)
+        self.clock, live = VirtualClock(1000.0), LiveSettings(Settings(**settings))
+        self.fleet = Fleet(self.clock)
+        self.health = HealthTracker(self.fleet, self.clock)
+        self.capacity = CapacityPlanner(self.fleet, live, self.clock)
+        self.balancer = Balancer(live, random.Random(0))
+        self.admission = AdmissionSemaphore(self.capacity, LoadShedder(live), self.balancer, self.clock)
         self.tenants = {}
         self._numbers = count()
         self.add_workers(workers, slots, models)
 
-    def clock(self):
-        return self.now
+    @property
+    def now(self):
+        return self.clock.time
+
+    @now.setter
+    def now(self, time):
+        self.clock.time = time
 
     @property
     def workers(self):
@@ -49,36 +61,35 @@ class Site:
         self.fleet.set_members([*(worker.config for worker in self.workers), *configs])
         added = [self.fleet.workers[config.url] for config in configs]
         for worker in added:
-            worker.mark_up()
-        self.fleet.refresh()
+            self.health.probe_passed(worker, worker.engine)
         return added
 
     def remove(self, gone):
         self.fleet.set_members([worker.config for worker in self.workers if worker is not gone])
 
-    def room(self, model="m"):
-        return self.admission.room(self.fleet.pools[model])
+    def queue(self, model="m"):
+        return self.admission.queue(self.fleet.pools[model])
 
     def tenant(self, name):
         return self.tenants.get(name) or self.tenants.setdefault(name, Tenant(name, self.clock))
 
-    def claim(self, tenant="t", *, model="m", priority="normal", prompt=10, output=100, affinity=None):
+    def acquire(self, tenant="t", *, model="m", priority="normal", prompt=10, output=100, affinity=None):
         record = Record("id", "chat_completions", self.now, model, workload=prompt + output)
         pool, rank = self.fleet.pools[model], PRIORITIES.index(priority)
-        return self.admission.claim(Demand(pool, self.tenant(tenant), rank, record, prompt, affinity))
+        return self.admission.acquire(SlotRequest(pool, self.tenant(tenant), rank, record, prompt, affinity))
 
-    def finish(self, claim, output=None):
+    def finish(self, permit, output=None):
         """It was served, and ran to `output` tokens or else as expected."""
-        record = claim.demand.record
-        record.input_tokens = claim.demand.prompt_tokens
-        record.output_tokens = claim.workload - record.input_tokens if output is None else output
-        self.admission.release(claim, served=True)
+        record = permit.request.record
+        record.input_tokens = permit.request.prompt_tokens
+        record.output_tokens = permit.workload - record.input_tokens if output is None else output
+        self.admission.release(permit, served=True)
 
     def teach(self, seconds, model="m"):
         """Let the forecast see one ordinary answer of this length."""
-        claim = self.claim("teacher", model=model)
+        permit = self.acquire("teacher", model=model)
         self.now += seconds
-        self.finish(claim)
+        self.finish(permit)
 
 
 class Trip:
@@ -110,38 +121,38 @@ class Traffic:
         while (begin := begin + self.chance.expovariate(rate)) < end:
             self.after(begin, action)
 
-    def send(self, tenant="t", *, seconds=1.0, then=None, actual=None, **demand):
+    def send(self, tenant="t", *, seconds=1.0, then=None, actual=None, **request):
         trip = Trip(tenant, self.site.now)
         self.trips.append(trip)
         try:
-            claim = self.site.claim(tenant, **demand)
+            permit = self.site.acquire(tenant, **request)
         except GatewayError as refusal:
             self._end(trip, then, refusal.detached())
             return
-        self._waiting[claim] = trip, seconds * self.chance.uniform(0.5, 1.5), then, actual
-        if claim.worker is None:
-            self.after(claim.deadline - self.site.now, lambda: self.site.admission.expire(claim))
+        self._waiting[permit] = trip, seconds * self.chance.uniform(0.5, 1.5), then, actual
+        if permit.worker is None:
+            self.after(permit.deadline - self.site.now, lambda: self.site.admission.expire(permit))
 
     def run(self):
         while self._events:
             self.site.now, _, action = heapq.heappop(self._events)
             action()
-            for claim in [claim for claim in self._waiting if claim.worker or claim.refusal]:
-                self._proceed(claim, *self._waiting.pop(claim))
+            for permit in [permit for permit in self._waiting if permit.worker or permit.refusal]:
+                self._proceed(permit, *self._waiting.pop(permit))
         return self.trips
 
-    def _proceed(self, claim: Claim, trip, seconds, then, actual):
-        if claim.refusal:
-            self.site.admission.release(claim, served=False)
-            self._end(trip, then, claim.refusal)
+    def _proceed(self, permit, trip, seconds, then, actual):
+        if permit.refusal:
+            self.site.admission.release(permit, served=False)
+            self._end(trip, then, permit.refusal)
             return
 
         def finish():
-            self.site.finish(claim, actual)
-            trip.tokens = claim.demand.record.input_tokens + claim.demand.record.output_tokens
+            self.site.finish(permit, actual)
+            trip.tokens = permit.request.record.input_tokens + permit.request.record.output_tokens
             self._end(trip, then, None)
 
-        trip.started, trip.worker = self.site.now, claim.worker
+        trip.started, trip.worker = self.site.now, permit.worker
         self.after(seconds, finish)
 
     def _end(self, trip, then, refusal):

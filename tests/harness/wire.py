@@ -58,7 +58,9 @@ class Wire:
         with contextlib.suppress(OSError):
             sock = self.writer.get_extra_info("socket")
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
-        self.writer.transport.abort()
+        if not self.writer.is_closing() or self.writer.transport.get_write_buffer_size():
+            # asyncio's `abort` crashes on a transport that has flushed its buffer and closed since.
+            self.writer.transport.abort()
 
 
 class Gate:

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from app.errors import Disconnected
 from app.protocol import endpoints
-from app.protocol.answer import Answer
-from app.protocol.continuation import Continuation
+from app.protocol.chunk_codec import ChunkCodec
+from app.protocol.codec import Remainder
+from app.protocol.prefill import Prefill
 from app.protocol.replies import Garbled
 from app.protocol.request import Request
 from app.protocol.splice import StartedOver
-from app.protocol.sse import Framer
+from app.protocol.sse import CONTENT_TYPE
+from app.protocol.transcript import Transcript
 from tests.harness.engines import ENGINES, Engine
 from tests.harness.gateway import BODIES, CHAT, COMPLETIONS, events, text_of
 from tests.migration.seen import WITH_USAGE, assert_whole, stream
@@ -41,21 +43,30 @@ PIECES = SPACES + WORDS
 ENDPOINTS = {CHAT: endpoints.CHAT, COMPLETIONS: endpoints.COMPLETIONS}
 
 
+def attempt(request, transcript, rest=None):
+    """The codec of one attempt, whose reply has begun, and the body that its worker was sent."""
+    codec = ChunkCodec(request, "m", transcript)
+    body = codec.prepare(rest).body
+    codec.start(CONTENT_TYPE)
+    return codec, body
+
+
 def relay(path, engines, cuts, write_size):
     """What the router does with the protocol's parts, without a socket."""
     request = Request(ENDPOINTS[path], json.dumps(BODIES[path] | WITH_USAGE).encode())
-    answer, body, out = Answer(request, None), request.body, b""
+    transcript, rest, out = Transcript(None), None, b""
     for engine, cut in zip(engines, [*cuts, None], strict=False):
+        codec, body = attempt(request, transcript, rest)
         raw = b"".join(event for part in engine.events(path == CHAT, json.loads(body)) for event in part)
-        raw, framer = raw if cut is None else raw[: cut % len(raw)], Framer()
+        raw = raw if cut is None else raw[: cut % len(raw)]
         for at in range(0, len(raw), write_size):
-            out += b"".join(answer.accept(*event) for event in framer.feed(raw[at : at + write_size]))
-        if answer.whole:
+            out += b"".join(codec.feed(raw[at : at + write_size]))
+        if codec.complete:
             break
-        if prefix := answer.text.rstrip():
-            body = Continuation(request, prefills=False).body(prefix, engine.count(prefix), {})
-        answer.rejoin(engine.count(prefix))
-    return events(SimpleNamespace(text=(out + answer.closing()).decode()))
+        if prefix := transcript.text.rstrip():
+            tokens = engine.count(prefix)
+            rest = Remainder(Prefill(request, prefills=False).body(prefix, tokens, {}), tokens)
+    return events(SimpleNamespace(text=(out + codec.finish()).decode()))
 
 
 @settings(max_examples=300)
@@ -139,11 +150,13 @@ def chunk(text, finish=None, index=0):
     ],
     ids=["aborted", "garbled", "not_utf8", "started_over"],
 )
-def test_what_a_failing_heir_had_held_back_reaches_neither_client_nor_transcript(delivered, following):
-    answer = Answer(Request(endpoints.CHAT, b"{}"), None)
-    out = answer.accept(b"", chunk(delivered))
-    answer.rejoin(2)
+def test_what_a_failing_second_worker_had_held_back_reaches_neither_client_nor_transcript(
+    delivered, following
+):
+    request, transcript = Request(endpoints.CHAT, b"{}"), Transcript(None)
+    out = attempt(request, transcript)[0].feed_event(b"", chunk(delivered))
+    codec, _ = attempt(request, transcript, Remainder(b"{}", 2))
     with contextlib.suppress(Disconnected, Garbled, StartedOver):
         for data in following:
-            out += answer.accept(b"", data)
-    assert text_of(events(SimpleNamespace(text=out.decode()))) == answer.text == delivered
+            out += codec.feed_event(b"", data)
+    assert text_of(events(SimpleNamespace(text=out.decode()))) == transcript.text == delivered

@@ -57,7 +57,7 @@ async def test_busy_moves_and_busy_everywhere_is_one_counted_rejection(
     assert (scrape("model_rejection_total"), scrape("upstream_errors_total", kind="busy")) == (1, 2)
 
     b.fails = None
-    await until(lambda: all(worker.limit for worker in gateway.router.fleet.workers.values()))
+    await until(lambda: all(worker.usable_slots for worker in gateway.state.workers))
     assert_whole(await stream(gateway))
     assert len(a.calls) == len(b.calls) == 2
 

@@ -2,48 +2,47 @@
 
 import asyncio
 import itertools
-from time import monotonic
 
 import pytest
 
 from app.workers import breaker
-from app.workers.breaker import FAILURES_TO_OPEN, FIRST_PAUSE, LONGEST_PAUSE, SLOW_START, Breaker
+from app.workers.breaker import FAILURES_TO_OPEN, FIRST_PAUSE, LONGEST_PAUSE, SLOW_START, CircuitBreaker
 from tests.harness.waiting import until
 from tests.migration.seen import assert_whole, stream
 
 
 def opened():
-    it = Breaker()
+    it = CircuitBreaker()
     for request in range(FAILURES_TO_OPEN):
         assert it.allows(100, 0) == 100
-        it.failed(request, 0, 0)
+        it.count_failure(request, 0, 0)
     return it
 
 
 def test_only_different_requests_that_fail_in_a_row_open_it():
-    it = Breaker()
+    it = CircuitBreaker()
     for request in range(20):
-        it.failed(-1, 0, 0)
-        it.failed(request, 0, 0)
+        it.count_failure(-1, 0, 0)
+        it.count_failure(request, 0, 0)
         if request % 3 == 0:
-            it.succeeded(0, 0)
+            it.count_success(0, 0)
     assert (it.state(0), opened().state(0)) == ("closed", "open")
 
 
 def test_two_trials_close_it_and_it_starts_slowly():
     it, now = opened(), FIRST_PAUSE
     assert it.allows(100, now - 0.01) == 0
-    it.succeeded(began=-1, now=now)  # It began before the breaker opened, so it is no trial.
+    it.count_success(began=-1, now=now)  # It began before the breaker opened, so it is no trial.
     for _ in range(2):
         assert it.allows(100, now) == 1
-        it.succeeded(now, now)
+        it.count_success(now, now)
     assert [it.allows(100, now + share * SLOW_START) for share in (0, 0.5, 1)] == [10, 50, 100]
 
 
 def test_each_failed_trial_doubles_the_pause_up_to_a_minute():
     it, now = opened(), FIRST_PAUSE
     for pause in (4, 8, 16, 32, LONGEST_PAUSE, LONGEST_PAUSE):
-        it.failed(0, now, now)
+        it.count_failure(0, now, now)
         now += pause
         assert (it.state(now - 0.01), it.state(now)) == ("open", "trial")
 
@@ -53,11 +52,14 @@ class Scene:
 
     def __init__(self, a, b, gateway):
         self.a, self.b, self.gateway = a, b, gateway
-        self.worker = gateway.router.fleet.workers[a.url]
         self._numbers = itertools.count()
 
+    @property
+    def worker(self):
+        return self.gateway.state_of(self.a)
+
     def state(self):
-        return self.worker.breaker.state(monotonic())
+        return self.worker.breaker
 
     async def served(self):
         assert (await self.gateway.post(user=str(next(self._numbers)))).status_code == 200
@@ -112,13 +114,13 @@ async def test_a_trial_answered_with_429_neither_closes_nor_reopens_it(start_sce
     assert scene.state() == "trial"
     scene.a.behave, scene.a.fails = scene.a.answer, None
     await scene.serve_until(lambda: scene.state() == "closed")
-    await until(lambda: 1 < scene.worker.limit < scene.worker.slots)
+    await until(lambda: 1 < scene.worker.usable_slots < scene.worker.slots)
 
 
 async def test_trials_go_one_at_a_time(start_scene):
     scene = await start_scene(pause=0.05)
     scene.a.fails, scene.a.gate = None, asyncio.Event()
-    await until(lambda: scene.worker.limit)
+    await until(lambda: scene.worker.usable_slots)
     burst = asyncio.gather(*[scene.served() for _ in range(6)])
     await until(lambda: len(scene.b.calls) == FAILURES_TO_OPEN + 5 and scene.a.open)
     scene.a.gate.set()
@@ -128,7 +130,7 @@ async def test_trials_go_one_at_a_time(start_scene):
 
 async def test_a_request_that_fails_everywhere_fails_no_trial_that_it_moves_to(start_scene):
     scene = await start_scene(pause=0.2)
-    await until(lambda: scene.worker.limit)
+    await until(lambda: scene.worker.usable_slots)
     scene.a.fails = None
     await scene.served()  # The first trial. It is B's turn next.
     scene.a.fails = scene.b.fails = "fault"
@@ -143,9 +145,7 @@ async def test_a_poison_request_takes_nobody_out(start_engine, start_fleet, limi
     gateway = await start_fleet(*workers, migration_limit=limit)
     for _ in range(2 * FAILURES_TO_OPEN + 2):
         assert "upstream_error" in (await gateway.post(stream=True)).text
-    assert all(
-        w.up and w.breaker.state(monotonic()) == "closed" for w in gateway.router.fleet.workers.values()
-    )
+    assert all(w.up and w.breaker == "closed" for w in gateway.state.workers)
     for worker in workers:
         worker.fails = None
         worker.calls.clear()

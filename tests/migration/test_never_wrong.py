@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from app.protocol.answer import MAX_TRANSCRIPT_BYTES
-from app.protocol.continuation import obstacle_in
+from app.accounting.record import NOT_CONTINUED
 from app.protocol.endpoints import CHAT as CHAT_ENDPOINT
+from app.protocol.prefill import obstacle_in
 from app.protocol.request import Request
-from app.router.migration import NOT_CONTINUED
+from app.protocol.transcript import MAX_TRANSCRIPT_BYTES
 from tests.harness.engines import ENGINES, TOKENS, is_probe
 from tests.harness.gateway import BODIES, CHAT, COMPLETIONS
 from tests.harness.waiting import until
@@ -21,8 +21,12 @@ NOT_A_PREFILL = [*BODIES[CHAT]["messages"], {"role": "assistant", "content": "Ea
 
 
 async def probed(gateway, *workers):
-    states = [gateway.router.fleet.workers[worker.url] for worker in workers]
-    await until(lambda: all(len(state.continues) == 2 for state in states))
+    """Each has a verdict for chats, and one for completions."""
+    known, verdict = gateway.parts.fleet.workers, gateway.parts.capabilities.verdict
+    asked = [
+        (known[w.url], "m", endpoint) for w in workers for endpoint in ("chat_completions", "completions")
+    ]
+    await until(lambda: None not in [verdict(*question) for question in asked])
 
 
 @pytest.mark.parametrize(

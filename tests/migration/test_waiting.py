@@ -41,7 +41,7 @@ async def test_it_goes_ahead_of_a_request_that_was_queued_first(start_engine, st
     newcomer = asyncio.create_task(gateway.post(user="newcomer"))
     await until(lambda: queued(gateway, 1))
     await a.kill()
-    await until(lambda: not gateway.router.fleet.workers[a.url].up)
+    await until(lambda: not gateway.state_of(a).up)
     await until(lambda: queued(gateway, 2))
     b.gate.set()
     assert_whole(await moving.ended())

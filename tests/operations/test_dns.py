@@ -7,7 +7,7 @@ import ssl
 import pytest
 import trustme
 
-from app.upstream.discovery import system_resolver
+from app.discovery.dns import system_resolver
 from tests.harness.gateway import Gateway, events, text_of
 from tests.harness.waiting import until
 from tests.harness.worker import TEXT, FakeWorker
@@ -33,8 +33,7 @@ class Zone:
 @pytest.fixture
 def start(stack):
     async def start(zone, *workers, **settings):
-        gateway = Gateway(workers, admin_key="k", routing="round_robin", **settings)
-        gateway.app.state.discovery.resolver = zone
+        gateway = Gateway(workers, admin_key="k", routing="round_robin", resolver=zone, **settings)
         return await stack.enter_async_context(gateway)
 
     return start

@@ -9,8 +9,7 @@ from functools import partial
 import pytest
 import trustme
 
-from app.api import reload
-from app.main import create_app
+from app.runtime import reload
 from app.settings import load_settings
 from tests.harness import gateway as harness
 from tests.harness.gateway import BODIES, CHAT, events, text_of
@@ -35,9 +34,7 @@ def written(**settings):
 def start(start_gateway, config, monkeypatch):
     async def start(**settings):
         config.write_text(written(**settings))
-        load = partial(load_settings, config)
-        monkeypatch.setattr(harness, "create_app", lambda _: create_app(load(), load))
-        return await start_gateway()
+        return await start_gateway(reload=partial(load_settings, config))
 
     monkeypatch.chdir(config.parent)
     monkeypatch.setattr(reload, "POLL", 0.02)
@@ -74,7 +71,7 @@ async def test_a_swapped_symlink_changes_workers_keys_and_limits_under_a_stream(
     await reloads(gateway, "success", 1)
     assert (await gateway.post(headers=key("old"))).status_code == 401
     assert (await gateway.scrape())("worker_slots", worker=new.name) == 7
-    await until(lambda: gateway.router.fleet.workers[new.url].up)
+    await until(lambda: gateway.state_of(new).up)
     assert (await gateway.post(headers=key("new"))).status_code == 200
     gate.opened.set()
     assert text_of(events(await stream)) == TEXT
@@ -111,7 +108,7 @@ async def test_a_file_that_is_still_being_written_is_not_read(start, config, sta
     first, second = await start_worker(), await start_worker()
     gateway = await start(workers=[first, second])
     steps = [f"workers:\n- {first.url}\n", f"workers:\n- {first.url}\n- {second.url}\n"]
-    read, worker = reload._contents, gateway.router.fleet.workers[second.url]
+    read, worker = reload._contents, gateway.parts.fleet.workers[second.url]
 
     def write_a_step_then_read(paths):
         if steps:
@@ -120,7 +117,7 @@ async def test_a_file_that_is_still_being_written_is_not_read(start, config, sta
 
     monkeypatch.setattr(reload, "_contents", write_a_step_then_read)
     await reloads(gateway, "success", 1)
-    assert gateway.router.fleet.workers[second.url] is worker
+    assert gateway.parts.fleet.workers[second.url] is worker
 
 
 async def test_a_refusal_heals_when_its_secrets_file_arrives(start, config, start_worker, monkeypatch):
@@ -161,11 +158,11 @@ async def test_an_admins_change_lasts_until_the_file_changes_the_same_thing(star
     assert (await gateway.http.get("/admin/limits", headers=key("one"))).status_code == 401
     shown = (await gateway.http.get("/admin/limits", headers=key("two"))).json()
     assert (shown["limits"]["queue_size"], shown["overridden"]) == (2, ["queue_timeout"])
-    assert list(gateway.router.fleet.workers) == [added.url]
+    assert [worker.url for worker in gateway.state.workers] == [added.url]
 
     config.write_text(written(workers=[{"url": removed.url, "slots": 5}]))
     await reloads(gateway, "success", 2)
-    assert list(gateway.router.fleet.workers) == [added.url, removed.url]
+    assert [worker.url for worker in gateway.state.workers] == [added.url, removed.url]
     assert (await gateway.http.get("/admin/limits", headers=key("two"))).status_code == 404
 
 
@@ -177,7 +174,7 @@ async def test_a_changed_ca_file_is_read_again(start, start_worker, tmp_path):
     gateway = await start(workers=[worker], worker_ca_file="ca.pem")
     assert (await gateway.post()).status_code == 503
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    await until(lambda: gateway.router.fleet.workers[worker.url].up)
+    await until(lambda: gateway.state_of(worker).up)
     assert (await gateway.post()).status_code == 200
 
 
@@ -198,7 +195,7 @@ async def test_a_model_that_no_worker_serves_is_warned_of_once(start, start_work
     gateway = await start(workers=[await start_worker()], aliases={"good": "m", "bad": "mm"}, tenants=tenants)
     refusal = await gateway.post(model="bad", headers=key("k"))
     assert "'bad' does not exist" in refusal.json()["error"]["message"]
-    gateway.router.fleet.refresh()
+    gateway.parts.fleet.announce()
     assert [record.model for record in logged(caplog, "no worker serves")] == ["mm", "n"]
 
 

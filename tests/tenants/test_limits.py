@@ -1,32 +1,32 @@
 """A tenant's own limits, on a virtual clock."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from app.accounting.record import AttemptRecord, Record
 from app.errors import InvalidApiKey, RateLimited
+from app.runtime.settings import LiveSettings
 from app.settings import Settings, TenantConfig
-from app.tenants.bucket import Bucket
-from app.tenants.directory import Directory
+from app.tenants.bucket import TokenBucket
+from app.tenants.registry import TenantRegistry
 from app.tenants.tenant import PRIORITIES, Tenant
+from tests.harness.clock import VirtualClock
 
 
 class Caller:
     def __init__(self, **limits):
-        self.time = SimpleNamespace(now=0.0)
-        self.tenant = Tenant("t", lambda: self.time.now)
+        self.clock = VirtualClock()
+        self.tenant = Tenant("t", self.clock)
         self.configure(**limits)
 
     def configure(self, **limits):
         self.tenant.configure(TenantConfig(name="t", keys=["k"], **limits))
 
     def call(self, estimate=10, used=None, *, seconds=0, upload=0, admitted=True):
-        record = Record("id", "chat_completions", self.time.now - upload, workload=estimate)
+        record = Record("id", "chat_completions", self.clock.time - upload, workload=estimate)
         with self.tenant.allowance(record):
-            self.time.now += seconds
+            self.clock.time += seconds
             if admitted:
-                record.attempts.append(AttemptRecord("w", record.began))
+                record.attempts.append(AttemptRecord("w", "http://w", "generic", record.began))
                 record.output_tokens = estimate if used is None else used
 
     def refusal(self, *args, **options):
@@ -41,7 +41,7 @@ def test_requests_past_the_limit_are_each_told_their_own_turn_and_succeed_then()
         caller.call()
     hints = [caller.refusal().retry_after for _ in range(8)]
     assert hints == pytest.approx([10, 20, 30, 40, 50, 60, 60, 60])
-    for caller.time.now in hints[:6]:
+    for caller.clock.time in hints[:6]:
         caller.call()
     assert "6 requests per minute" in caller.refusal().message
 
@@ -57,9 +57,9 @@ def test_tokens_are_charged_as_used_and_not_as_estimated():
 def test_a_request_larger_than_a_minutes_worth_runs_on_a_full_bucket():
     caller = Caller(tokens_per_minute=600)
     caller.call(1200)
-    caller.time.now = 60
+    caller.clock.time = 60
     assert "tokens per minute" in caller.refusal().message
-    caller.time.now = 61
+    caller.clock.time = 61
     caller.call()
 
 
@@ -79,7 +79,7 @@ def test_a_slow_upload_is_judged_by_the_present():
 
 
 def test_an_old_reading_of_the_clock_takes_nothing_from_a_bucket():
-    bucket = Bucket(60, now=100)
+    bucket = TokenBucket(60, now=100)
     bucket.spend(30, now=100)
     assert [bucket.level(now) for now in (80, 100, 110)] == [30, 30, 40]
 
@@ -101,7 +101,7 @@ def test_requests_at_other_replicas_count_towards_the_cap():
 def test_a_reload_neither_forgives_spending_nor_refills_at_the_new_rate():
     caller = Caller(tokens_per_minute=60)
     caller.call(60)
-    caller.time.now = 10
+    caller.clock.time = 10
     caller.configure(tokens_per_minute=6000)
     assert caller.tenant.tokens.level(10) == 10
 
@@ -122,11 +122,12 @@ def test_the_header_lowers_a_priority_and_never_raises_it(own, asked, given):
 
 
 def test_a_tenant_outlives_a_change_of_its_keys():
-    directory = Directory(Settings(tenants=[{"name": "web", "keys": ["old", "kept"]}], api_keys=["plain"]))
-    web = directory.authenticate(b"old")
-    assert directory.authenticate(b"plain").name == "key-1"
-    directory.configure(Settings(tenants=[{"name": "web", "keys": ["kept", "new"]}]))
-    assert directory.authenticate(b"new") is directory.authenticate(b"kept") is web
+    settings = LiveSettings(Settings(tenants=[{"name": "web", "keys": ["old", "kept"]}], api_keys=["plain"]))
+    registry = TenantRegistry(settings, VirtualClock())
+    web = registry.authenticate(b"old")
+    assert registry.authenticate(b"plain").name == "key-1"
+    settings.reload(Settings(tenants=[{"name": "web", "keys": ["kept", "new"]}]))
+    assert registry.authenticate(b"new") is registry.authenticate(b"kept") is web
     for key in (b"old", b"plain", b"", None):
         with pytest.raises(InvalidApiKey):
-            directory.authenticate(key)
+            registry.authenticate(key)

@@ -68,60 +68,64 @@ def order_of_service(site, holder, waiters):
 def test_time_away_earns_no_credit():
     site = Site()
     for _ in range(50):
-        site.finish(site.claim("regular"))
+        site.finish(site.acquire("regular"))
     holder, waiters = (
-        site.claim("regular"),
-        [site.claim(name) for name in ["returning"] * 4 + ["regular"] * 4],
+        site.acquire("regular"),
+        [site.acquire(name) for name in ["returning"] * 4 + ["regular"] * 4],
     )
-    names = [claim.demand.tenant.name for claim in order_of_service(site, holder, waiters)]
+    names = [permit.request.tenant.name for permit in order_of_service(site, holder, waiters)]
     assert names[:6].count("regular") >= 2
 
 
 def test_equals_are_served_in_the_order_of_their_arrival():
     site = Site()
     for name in "abc":
-        site.admission.release(site.claim(name), served=False)
-    holder, waiters = site.claim(), [site.claim(name) for name in "cba"]
+        site.admission.release(site.acquire(name), served=False)
+    holder, waiters = site.acquire(), [site.acquire(name) for name in "cba"]
     assert order_of_service(site, holder, waiters) == waiters
 
 
 def test_a_more_urgent_class_goes_first_whatever_it_has_had():
     site = Site()
-    holder = site.claim("web", priority="high", output=10**6)
-    low, normal, high = site.claim("a", priority="low"), site.claim("b"), site.claim("web", priority="high")
+    holder = site.acquire("web", priority="high", output=10**6)
+    low, normal, high = (
+        site.acquire("a", priority="low"),
+        site.acquire("b"),
+        site.acquire("web", priority="high"),
+    )
     assert order_of_service(site, holder, range(3)) == [high, normal, low]
 
 
 def test_a_full_queue_pushes_out_the_hogs_newest_until_the_shares_are_even():
     site = Site(queue_size=4)
-    _, *hogs = [site.claim("hog") for _ in range(5)]
-    site.claim("quiet")
-    assert [isinstance(claim.refusal, ResourceExhausted) for claim in hogs] == [False, False, False, True]
+    _, *hogs = [site.acquire("hog") for _ in range(5)]
+    site.acquire("quiet")
+    assert [isinstance(permit.refusal, ResourceExhausted) for permit in hogs] == [False, False, False, True]
     assert hogs[-1].refusal.retry_after > 0
-    site.claim("quiet")
+    site.acquire("quiet")
     for name in ("quiet", "hog"):
         with pytest.raises(ResourceExhausted, match="queue is full"):
-            site.claim(name)
-    assert sum(claim.refusal is None for claim in hogs) == 2
+            site.acquire(name)
+    assert sum(permit.refusal is None for permit in hogs) == 2
 
 
 def test_a_full_queue_pushes_out_a_lower_class_and_never_a_higher_one():
     site = Site(queue_size=3)
     _, low, *high = (
-        site.claim(),
-        site.claim("a", priority="low"),
-        *(site.claim(priority="high") for _ in "12"),
+        site.acquire(),
+        site.acquire("a", priority="low"),
+        *(site.acquire(priority="high") for _ in "12"),
     )
-    high.append(site.claim(priority="high"))
+    high.append(site.acquire(priority="high"))
     assert low.refusal is not None
     with pytest.raises(ResourceExhausted):
-        site.claim("quiet")
-    assert all(claim.refusal is None for claim in high)
+        site.acquire("quiet")
+    assert all(permit.refusal is None for permit in high)
 
 
 def test_a_new_weight_takes_effect_while_requests_wait():
     site = Site()
-    holder, waiters = site.claim(), [site.claim(name) for name in "ab" * 12]
+    holder, waiters = site.acquire(), [site.acquire(name) for name in "ab" * 12]
     site.tenant("b").weight = 4
-    names = [claim.demand.tenant.name for claim in order_of_service(site, holder, waiters)]
+    names = [permit.request.tenant.name for permit in order_of_service(site, holder, waiters)]
     assert names[:12].count("b") >= 8

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
+from app.runtime.clock import Clock
 from app.settings import Settings
-from app.upstream.link import Link
-from app.workers.worker import Worker
+from app.upstream.client import WorkerClient
+from app.workers.worker import Capacity, Worker
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -45,20 +46,20 @@ def transport(request, monkeypatch):
 
 @pytest.fixture
 def connect(stack, transport, authority):
-    """Makes a link to a URL. After the test, none of its connections may be checked out."""
+    """Makes a client to a URL. After the test, none of its connections may be checked out."""
 
     def connect(url, **settings):
         settings = Settings(workers=[url], **({"transport": transport} | settings))
         worker, closing = Worker(settings.workers[0]), set()
-        worker.slots = 4
-        link = Link(worker, settings, authority.client, closing)
+        worker.capacity = Capacity(slots=4)
+        client = WorkerClient(worker, settings, authority.client, Clock(), closing)
 
         async def close():
-            link.close()
+            client.close()
             await asyncio.gather(*closing)
-            assert not link.pool.active
+            assert not client.pool.active
 
         stack.push_async_callback(close)
-        return link
+        return client
 
     return connect

@@ -93,15 +93,15 @@ async def test_each_engines_errors_become_one_shape_and_the_right_verdict(
 ):
     worker, mock = await start_worker(routes={"/api/version": {}}), respx.Router()
     gateway = await start_gateway({"url": worker.url, "engine": engine})
-    [link] = gateway.router.monitor.links.values()
-    link.transport = httpx.MockTransport(mock.async_handler)
+    [client] = gateway.parts.clients.values()
+    client.transport = httpx.MockTransport(mock.async_handler)
     for status, body, (told, code, *message) in REPLIES[engine]:
         if status is IN_STREAM:
             reply = {"content": event(body) + event("[DONE]"), "content_type": "text/event-stream"}
         else:
             reply = {"text": body} if isinstance(body, str) else {"json": body}
         mock.post(worker.url + CHAT).respond(status or 200, **reply)
-        link.worker.backoff_until = 0  # Or each "busy" would cost the next row half a second.
+        client.worker.health.backoff_until = 0  # Or each "busy" would cost the next row half a second.
         response = await gateway.post(stream=status is IN_STREAM)
         error = response.json()["error"]
         assert (response.status_code, error["code"]) == (told, code), body

@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from app.errors import ConnectFailed, ConnectRefused, Disconnected, MalformedReply
+from app.protocol.request import WorkerRequest
 from app.upstream import pool
 from tests.harness.waiting import until
 from tests.harness.wire import MIB, Gate, refusing_port, replying
@@ -18,9 +19,9 @@ OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
-async def fetch(link, body=b"{}"):
+async def fetch(client, body=b"{}"):
     chunks = []
-    async with asyncio.timeout(20), await link.post(PATH, body, []) as reply:
+    async with asyncio.timeout(20), await client.send(WorkerRequest("POST", PATH, body), []) as reply:
         await reply.read_into(chunks, 64 * MIB)
     return reply.status, b"".join(chunks)
 
@@ -49,10 +50,10 @@ async def test_a_request_arrives_whole_and_its_connection_is_used_again(
     worker = await start_worker(
         lambda call: call.reply(call.body), tls=authority.server() if secure else None
     )
-    link = connect(worker.url)
+    client = connect(worker.url)
     for body in (b"{}", b"", b"x" * MIB, b"{}"):
-        assert await fetch(link, body) == (200, body)
-    assert len({call.writer for call in worker.calls}) == link.pool.idle == 1
+        assert await fetch(client, body) == (200, body)
+    assert len({call.writer for call in worker.calls}) == client.pool.idle == 1
 
 
 @pytest.mark.parametrize("flaw", ["another authority", "another name"])
@@ -79,21 +80,21 @@ async def test_a_kept_connection_that_ends_as_it_is_reused_is_replaced(start_wor
     goodbye = writing(b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
     good = writing(OK, then_close=False)
     worker = await start_worker(in_turn(good, reset, good, writing(b""), good, goodbye, good))
-    link = connect(worker.url)
-    assert [await fetch(link) for _ in range(4)] == [(200, b"ok")] * 4
+    client = connect(worker.url)
+    assert [await fetch(client) for _ in range(4)] == [(200, b"ok")] * 4
     assert len(worker.calls) == 7
 
 
 @pytest.mark.parametrize("turns", range(5))
 async def test_a_kept_connection_that_was_closed_a_moment_ago_is_replaced(start_worker, connect, turns):
     worker = await start_worker(writing(OK, then_close=False))
-    link = connect(worker.url)
+    client = connect(worker.url)
     for end in (lambda call: call.reset(), lambda call: call.writer.close()):
-        await fetch(link)
+        await fetch(client)
         end(worker.calls[-1])
         for _ in range(turns):
             await asyncio.sleep(0)
-        assert await fetch(link) == (200, b"ok")
+        assert await fetch(client) == (200, b"ok")
 
 
 @pytest.mark.parametrize(
@@ -109,10 +110,10 @@ async def test_a_request_is_sent_again_only_once_and_only_if_it_got_no_answer(
     start_worker, connect, second, fault, calls
 ):
     worker = await start_worker(in_turn(writing(OK, then_close=False), second, second))
-    link = connect(worker.url)
-    await fetch(link)
+    client = connect(worker.url)
+    await fetch(client)
     with pytest.raises(fault):
-        await fetch(link)
+        await fetch(client)
     assert len(worker.calls) == calls
 
 
@@ -122,26 +123,26 @@ async def test_a_request_is_sent_again_only_once_and_only_if_it_got_no_answer(
 async def test_a_reply_that_nobody_asked_for_does_not_go_to_the_next_request(start_worker, connect):
     stray = OK.replace(b"ok", b"no")
     worker = await start_worker(in_turn(writing(OK + stray, then_close=False), writing(OK)))
-    link = connect(worker.url)
-    assert [await fetch(link), await fetch(link)] == [(200, b"ok")] * 2
+    client = connect(worker.url)
+    assert [await fetch(client), await fetch(client)] == [(200, b"ok")] * 2
 
 
 async def test_idle_connections_are_no_more_than_the_slots_and_expire(start_worker, connect, monkeypatch):
     assert pool.IDLE_EXPIRY < 5  # The engines' own limit.
     gate = Gate()
     worker = await start_worker(gate)
-    link = connect(worker.url)
-    burst = asyncio.gather(*(fetch(link) for _ in range(7)))
+    client = connect(worker.url)
+    burst = asyncio.gather(*(fetch(client) for _ in range(7)))
     await until(lambda: len(worker.open) == 7)
     gate.open()
     await burst
-    await until(lambda: len(worker.connections) == link.pool.idle == link.worker.slots)
+    await until(lambda: len(worker.connections) == client.pool.idle == client.worker.capacity.slots)
 
     monkeypatch.setattr(pool, "IDLE_EXPIRY", 0.1)
     other = await start_worker()
-    link = connect(other.url)
-    await fetch(link)
-    await until(lambda: not other.connections and not link.pool.idle)
+    client = connect(other.url)
+    await fetch(client)
+    await until(lambda: not other.connections and not client.pool.idle)
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -160,7 +161,7 @@ async def test_an_unread_reply_holds_the_worker_back_and_loses_nothing(
                 held.set()
 
     worker, chunks = await start_worker(flood, tls=authority.server() if secure else None), []
-    async with await connect(worker.url).post(PATH, b"{}", []) as reply:
+    async with await connect(worker.url).send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
         await until(lambda: not worker.open)
         assert held.is_set()
         await reply.read_into(chunks, 64 * MIB)
@@ -172,24 +173,24 @@ async def test_cancelling_at_any_turn_of_the_loop_leaks_nothing(start_worker, co
         await call.write(CHUNKED + b"1\r\nx\r\n")
         await hold(call)
 
-    async def read_on(link):
-        async with await link.post(PATH, b"{}", []) as reply:
+    async def read_on(client):
+        async with await client.send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
             while await reply.read():
                 reading.set()
 
     worker, reading, turns = await start_worker(half), asyncio.Event(), 0
-    link = connect(worker.url)
+    client = connect(worker.url)
     while not reading.is_set():
-        task = asyncio.create_task(read_on(link))
+        task = asyncio.create_task(read_on(client))
         for _ in range(turns := turns + 1):
             await asyncio.sleep(0)
         while not task.done():  # As the router does, since anyio can swallow one.
             task.cancel()
             await asyncio.wait([task], timeout=0.1)
         assert task.cancelled()
-        assert not link.pool.active
+        assert not client.pool.active
     await until(lambda: not worker.connections)
-    assert not link.pool.idle
+    assert not client.pool.idle
 
 
 @pytest.mark.parametrize("scheme", ["https", "http"], ids=["in the handshake", "before the headers"])
@@ -203,7 +204,7 @@ async def test_cancelling_a_long_wait_closes_the_socket(start_worker, connect, s
 
 async def test_every_valid_framing_gives_the_same_body(start_worker, connect):
     worker = await start_worker()
-    link = connect(worker.url)
+    client = connect(worker.url)
     for raw in (
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + OK,
         b"HTTP/1.1 200 OK\r\n\r\nok",
@@ -212,12 +213,12 @@ async def test_every_valid_framing_gives_the_same_body(start_worker, connect):
         CHUNKED + b"1;note=x\r\no\r\n1\r\nk\r\n0\r\ncontent-encoding: gzip\r\n\r\n",
     ):
         worker.behave = writing(raw)
-        assert await fetch(link) == (200, b"ok"), raw
+        assert await fetch(client) == (200, b"ok"), raw
 
 
 async def test_a_cut_reply_is_told_from_one_that_is_not_http(start_worker, connect):
     worker = await start_worker()
-    link = connect(worker.url)
+    client = connect(worker.url)
     for raw, fault in (
         (b"", Disconnected),
         (b"HTTP/1.1 200 OK\r\ncontent-", Disconnected),
@@ -233,15 +234,15 @@ async def test_a_cut_reply_is_told_from_one_that_is_not_http(start_worker, conne
     ):
         worker.behave = writing(raw)
         with pytest.raises((Disconnected, MalformedReply)) as failure:
-            await fetch(link)
+            await fetch(client)
         assert failure.type is fault, (raw[:60], failure.value.detail)
         assert "private" not in failure.value.detail
-        assert link.pool.idle == len(link.pool.active) == 0
+        assert client.pool.idle == len(client.pool.active) == 0
 
 
 async def test_a_compressed_reply_is_inflated_or_clearly_refused(start_worker, connect):
     worker, text = await start_worker(), b"tide " * 200_000
-    link = connect(worker.url)
+    client = connect(worker.url)
     for encoding, body in (
         ("gzip", gzip.compress(text, 1)),
         ("GZip", gzip.compress(text[:-5], 1) + gzip.compress(b"") + gzip.compress(text[-5:])),
@@ -249,8 +250,8 @@ async def test_a_compressed_reply_is_inflated_or_clearly_refused(start_worker, c
         ("identity", text),
     ):
         worker.behave = replying(body, headers={"content-encoding": encoding})
-        assert await fetch(link) == (200, text)
+        assert await fetch(client) == (200, text)
     for encoding, problem in (("gzip", "corrupt"), ("br", "encoding"), ("zstd", "encoding")):
         worker.behave = replying(b"not that", headers={"content-encoding": encoding})
         with pytest.raises(MalformedReply, match=problem):
-            await fetch(link)
+            await fetch(client)

@@ -9,26 +9,32 @@ from app.api.admin.guard import guarded_route
 from app.api.admin.limits import add_limit_routes
 from app.api.admin.overview import add_overview_routes
 from app.api.admin.workers import add_worker_routes
+from app.discovery.membership import Membership
 from app.errors import NotFound
-from app.router.lifecycle import Router
-from app.telemetry.activity import Activity
-from app.telemetry.runtime import Reloads
-from app.workers.roster import Roster
+from app.runtime.settings import LiveSettings
+from app.telemetry.activity import RecentActivity
+from app.telemetry.snapshot import Snapshot
+from app.workers.fleet import Fleet
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-def admin_routes(router: Router, roster: Roster, reloads: Reloads, is_ready: Callable[[], bool]) -> APIRouter:
-    activity = Activity()
-    router.books.observers.append(activity)
-    router.on_attempt.append(activity.attempted)
+def admin_routes(
+    fleet: Fleet,
+    membership: Membership,
+    activity: RecentActivity,
+    sample: Callable[[], Snapshot],
+    settings: LiveSettings,
+) -> APIRouter:
     routes = APIRouter(
         prefix="/admin",
         tags=["admin"],
-        route_class=guarded_route(router.fleet),
+        route_class=guarded_route(settings),
         dependencies=[Depends(HTTPBearer(scheme_name="AdminKey", auto_error=False))],  # For OpenAPI.
     )
-    add_overview_routes(routes, router, roster, activity, reloads, is_ready)
-    add_worker_routes(routes, router.fleet, roster)
-    add_limit_routes(routes, router.fleet, roster)
+    add_overview_routes(routes, activity, sample)
+    add_worker_routes(routes, fleet, membership, sample)
+    add_limit_routes(routes, settings)
 
     @routes.api_route("/{rest:path}", methods=_METHODS, include_in_schema=False)
     async def no_such_route() -> None:
@@ -36,6 +42,3 @@ def admin_routes(router: Router, roster: Roster, reloads: Reloads, is_ready: Cal
         raise NotFound("No admin route has this path and method. GET /docs lists them.")
 
     return routes
-
-
-_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]

@@ -10,19 +10,19 @@ from fastapi.routing import APIRoute
 
 from app.api.headers import bearer_key
 from app.errors import InvalidApiKey, NotFound
-from app.workers.fleet import Fleet
+from app.runtime.settings import LiveSettings
 
 _JSON = (b"content-type", b"application/json")
 
 
-def guarded_route(fleet: Fleet) -> type[APIRoute]:
+def guarded_route(settings: LiveSettings) -> type[APIRoute]:
     class GuardedRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = super().get_route_handler()
 
             async def guarded(request: Request) -> Response:
                 headers = dict(request.scope["headers"])
-                _authenticate(fleet, bearer_key(headers))
+                _authenticate(settings, bearer_key(headers))
                 # `curl -d` calls JSON a form. No browser sends this key unasked, so the type guards nothing.
                 request.scope["headers"] = list((headers | dict([_JSON])).items())
                 response = await handle(Request(request.scope, request.receive))
@@ -34,8 +34,8 @@ def guarded_route(fleet: Fleet) -> type[APIRoute]:
     return GuardedRoute
 
 
-def _authenticate(fleet: Fleet, given: bytes) -> None:
-    key = fleet.settings.admin_key
+def _authenticate(settings: LiveSettings, given: bytes) -> None:
+    key = settings.current.admin_key
     if key is None:  # A reload took it away.
         raise NotFound("Not Found.")
     # Digests have one length, so the time taken does not tell the key's either.

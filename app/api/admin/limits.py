@@ -6,9 +6,8 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, create_model
 
+from app.runtime.settings import LiveSettings
 from app.settings import Settings
-from app.workers.fleet import Fleet
-from app.workers.roster import Roster
 
 LIMITS = (
     *("worker_concurrency", "max_concurrency", "queue_size", "queue_timeout", "queue_target"),
@@ -30,21 +29,21 @@ class LimitsInForce(BaseModel):
     overridden: list[str]
 
 
-def add_limit_routes(routes: APIRouter, fleet: Fleet, roster: Roster) -> None:
+def add_limit_routes(routes: APIRouter, settings: LiveSettings) -> None:
     @routes.get("/limits", summary="The limits and thresholds in force")
     async def read_limits() -> LimitsInForce:
-        limits = Limits.model_construct(**{name: getattr(fleet.settings, name) for name in LIMITS})
-        return LimitsInForce(limits=limits, overridden=list(roster.overrides))
+        limits = Limits.model_construct(**{name: getattr(settings.current, name) for name in LIMITS})
+        return LimitsInForce(limits=limits, overridden=list(settings.overrides))
 
     @routes.patch("/limits", summary="Change those that are named")
     async def change_limits(changes: Limits) -> LimitsInForce:
         given = BaseModel.model_dump(changes, exclude_unset=True)
-        roster.override(roster.overrides | given)
+        settings.override(settings.overrides | given)
         log.info("admin changed limits", extra={"limits": given})
         return await read_limits()
 
     @routes.delete("/limits", summary="Go back to the configured ones")
     async def reset_limits() -> LimitsInForce:
-        roster.override({})
+        settings.override({})
         log.info("admin reset the limits")
         return await read_limits()

@@ -1,55 +1,41 @@
 """Everything that a console shows, in one document, and the path that one request took."""
 
-import time
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from fastapi import APIRouter
 
-from app.api.admin.views import view_fleet
+from app.api.admin.workers import view_fleet
 from app.errors import NotFound
-from app.router.lifecycle import Router
-from app.telemetry.activity import Activity, Totals
-from app.telemetry.runtime import Reloads
-from app.workers.fleet import Pool
-from app.workers.roster import Roster
+from app.telemetry.activity import RecentActivity
+from app.telemetry.snapshot import Snapshot
 
 
-def add_overview_routes(
-    routes: APIRouter,
-    router: Router,
-    roster: Roster,
-    activity: Activity,
-    reloads: Reloads,
-    is_ready: Callable[[], bool],
-) -> None:
-    started = time.time()
-
-    def model(pool: Pool, totals: Totals) -> dict[str, Any]:
-        room, account = router.admission.room(pool), router.books.accounts[pool.model]
-        return {
-            "name": pool.model,
-            "workers": len(pool.serving),
-            "slots": pool.slots,
-            "running": len(room.holders),
-            "queued": room.depth,
-            "queue_size": router.admission.door.queue_size(pool),
-            "totals": {"requests": dict(account.requests), **asdict(totals)},
-        }
-
+def add_overview_routes(routes: APIRouter, activity: RecentActivity, sample: Callable[[], Snapshot]) -> None:
     @routes.get("/overview", summary="Workers, models, and the latest failures and migrations")
     async def overview() -> dict[str, Any]:
         """Totals count from `started`, so a rate is the difference between two reads."""
-        settings, totals = router.fleet.settings, activity.totals()
+        snapshot, totals = sample(), activity.totals()
+        models = [
+            {
+                "name": model,
+                **{
+                    name: getattr(pool, name)
+                    for name in ("workers", "slots", "running", "queued", "queue_size")
+                },
+                "totals": {"requests": snapshot.accounts[model].requests, **asdict(totals[model])},
+            }
+            for model, pool in snapshot.pools.items()
+        ]
         return {
-            "time": time.time(),
-            "started": started,
-            "ready": is_ready(),
-            "client_keys": bool(settings.api_keys or settings.tenants),
-            "reload_problem": reloads.problem,
-            **view_fleet(router.fleet, roster).model_dump(),
-            "models": [model(pool, totals[pool.model]) for pool in router.fleet.pools.values()],
+            "time": snapshot.time,
+            "started": activity.since,
+            "ready": snapshot.ready,
+            "client_keys": snapshot.client_keys,
+            "reload_problem": snapshot.reload_problem,
+            **view_fleet(snapshot).model_dump(),
+            "models": models,
             "failures": list(activity.failures),
             "migrations": list(activity.migrations),
         }

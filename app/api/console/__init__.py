@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from app.errors import NotFound
-from app.workers.fleet import Fleet
+from app.runtime.settings import LiveSettings
 
 _PAGE, _DEMO_SCRIPT = "index.html", "demo.js"
 # Not from `mimetypes`, which on some systems gives scripts a type that browsers refuse to run.
@@ -32,7 +32,7 @@ _HEADERS = {
 }
 
 
-def console_routes(fleet: Fleet, *, demo: bool) -> APIRouter:
+def console_routes(settings: LiveSettings, *, demo: bool) -> APIRouter:
     folder = files(__name__) / "static"
     assets = {file.name: file.read_bytes() for file in folder.iterdir() if _type_of(file.name)}
     page = assets.pop(_PAGE)
@@ -43,7 +43,7 @@ def console_routes(fleet: Fleet, *, demo: bool) -> APIRouter:
     routes = APIRouter(prefix="/console", include_in_schema=False)
 
     def respond(name: str, content: bytes | None) -> Response:
-        if content is None or fleet.settings.admin_key is None:  # A reload can take the key away.
+        if content is None or settings.current.admin_key is None:  # A reload can take the key away.
             raise NotFound("Not Found.")
         return Response(content, headers=_HEADERS, media_type=_type_of(name))
 

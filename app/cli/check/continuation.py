@@ -1,10 +1,12 @@
 """Runs the gateway's own continuation probe, so that the verdict is the one that the gateway will reach."""
 
+from contextlib import nullcontext
+
 from app.cli.check.findings import Finding, Verdict
 from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, Endpoint
-from app.router.continuation_probe import Inconclusive, can_continue
-from app.upstream.link import Link
+from app.router.continuation_probe import ProbeInconclusive, can_continue
+from app.upstream.client import WorkerClient
 
 _CHAT_FIXES = {
     "ollama": "Give the model a template that leaves a last assistant message open.",
@@ -13,12 +15,13 @@ _CHAT_FIXES = {
 _CHAT_FIX = "Use an engine and a template that honour continue_final_message."
 
 
-async def continuation(check: str, link: Link, model: str, endpoint: Endpoint, engine: str | None) -> Finding:
+async def continuation(
+    check: str, upstream: WorkerClient, model: str, endpoint: Endpoint, engine: str | None, mode: str
+) -> Finding:
     try:
-        continues = await can_continue(link, model, endpoint)
-    except (Inconclusive, GatewayError, TimeoutError):
+        continues = await can_continue(lambda: nullcontext(upstream), model, endpoint)
+    except (ProbeInconclusive, GatewayError, TimeoutError):
         return Finding(check, Verdict.UNKNOWN, "the probe failed or timed out", "Try again when it is idle.")
-    mode = link.worker.config.continuation or link.settings.continuation
     if continues and engine == "tidegate":
         return Finding(check, Verdict.WORKS, "on the workers that answered; a move needs two such workers")
     if continues:

@@ -16,15 +16,17 @@ from app.cli.check.trials import Trials
 from app.cli.client.advice import likely_fix
 from app.cli.client.calls import Client
 from app.cli.client.terminal import problem
+from app.discovery.dns import DnsWatcher, system_resolver
+from app.discovery.membership import Membership
+from app.discovery.probes import ProbeFailed, probe
 from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, COMPLETIONS
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
 from app.settings import Settings
-from app.upstream.discovery import Discovery
-from app.upstream.link import Link
-from app.upstream.probes import Sighting, Unwell, look
+from app.upstream.client import WorkerClient
 from app.workers.fleet import Fleet
-from app.workers.roster import Roster
-from app.workers.worker import Worker
+from app.workers.worker import EngineInfo, Worker
 
 LISTING_TIMEOUT = 10.0
 MOST_MODELS = 8
@@ -38,15 +40,15 @@ class Examiner:
     key_fix: str
 
     async def examine_all(self) -> list[Report]:
-        fleet = Fleet(self.settings)
-        roster = Roster(fleet)
-        roster.apply()
-        async with Discovery(fleet, roster):
+        fleet, settings = Fleet(Clock()), LiveSettings(self.settings)
+        membership = Membership(fleet, settings)
+        membership.follow_settings()
+        async with DnsWatcher(fleet, membership, settings, system_resolver):
             workers = list(fleet.workers.values())
             unresolved = [
-                _unresolved(url, roster.lookup_problems.get(url, "the look-up timed out"))
-                for url, entry in roster.entries.items()
-                if entry.dns and url not in roster.addresses
+                _unresolved(url, membership.lookup_problems.get(url, "the look-up timed out"))
+                for url, entry in membership.entries.items()
+                if entry.dns and url not in membership.addresses
             ]
         return [*await asyncio.gather(*map(self._examine, workers)), *unresolved]
 
@@ -54,36 +56,36 @@ class Examiner:
         report, closing = Report(worker.config.url), set[asyncio.Task[None]]()
         ca_file = worker.config.ca_file or self.settings.worker_ca_file
         tls = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
-        with contextlib.closing(Link(worker, self.settings, tls, closing)) as link:
-            async with self._client(link, tls) as client:
-                for model in await self._survey(client, link, report):
-                    report.models[model] = await self._try_model(client, link, model, report.engine)
+        with contextlib.closing(WorkerClient(worker, self.settings, tls, Clock(), closing)) as upstream:
+            async with self._client(upstream, tls) as client:
+                for model in await self._survey(client, upstream, report):
+                    report.models[model] = await self._try_model(client, upstream, model, report.engine)
         await asyncio.gather(*closing)
         return report
 
-    def _client(self, link: Link, tls: ssl.SSLContext) -> Client:
-        config = link.worker.config
-        headers = {"host": httpx.URL(link.worker.config_url).netloc.decode()}
+    def _client(self, upstream: WorkerClient, tls: ssl.SSLContext) -> Client:
+        config = upstream.worker.config
+        headers = {"host": httpx.URL(upstream.worker.config_url).netloc.decode()}
         if config.basic_auth:
             login = base64.b64encode(config.basic_auth.get_secret_value().encode())
             headers["authorization"] = f"Basic {login.decode()}"
         secret = config.key or self.settings.worker_api_key
         key = secret.get_secret_value() if secret else None
-        return Client(config.url, key, headers=headers, tls=tls, connect=link.pool.new_connection)
+        return Client(config.url, key, headers=headers, tls=tls, connect=upstream.connect)
 
-    async def _survey(self, client: Client, link: Link, report: Report) -> list[str]:
+    async def _survey(self, client: Client, upstream: WorkerClient, report: Report) -> list[str]:
         """Reports on the server as a whole, and returns the models to try."""
-        config, add = link.worker.config, report.findings.append
+        config, add = upstream.worker.config, report.findings.append
         client.timeout = min(self.timeout, LISTING_TIMEOUT)
         record, listed = await client.models()
         client.timeout = self.timeout
         if not record.ok and not (config.models and record.status in (404, 405)):
             add(Finding("server", Verdict.BROKEN, problem(record), likely_fix(record, self.key_fix)))
             return []
-        seen: Sighting | None = None
+        seen: EngineInfo | None = None
         try:
-            seen = await look(link, None)
-        except (Unwell, GatewayError, TimeoutError) as error:
+            seen = await probe(upstream, None)
+        except (ProbeFailed, GatewayError, TimeoutError) as error:
             detail = f"its health probe fails: {str(error) or 'it timed out'}"
             add(Finding("server", Verdict.BROKEN, detail, "Read its log. A gateway would send it nothing."))
         served = list(config.models or listed)
@@ -99,7 +101,7 @@ class Examiner:
                 add(Finding("server", Verdict.BROKEN, "it lists no model", "Load or pull a model."))
         return self._choose(served, seen, report)
 
-    def _choose(self, served: list[str], seen: Sighting | None, report: Report) -> list[str]:
+    def _choose(self, served: list[str], seen: EngineInfo | None, report: Report) -> list[str]:
         if self.models:
             return [model for name in self.models for model in (name, f"{name}:latest") if model in served]
         chosen = served[:MOST_MODELS]
@@ -108,7 +110,9 @@ class Examiner:
         report.models_not_tried = [model for model in served if model not in chosen]
         return chosen
 
-    async def _try_model(self, client: Client, link: Link, model: str, engine: str | None) -> list[Finding]:
+    async def _try_model(
+        self, client: Client, upstream: WorkerClient, model: str, engine: str | None
+    ) -> list[Finding]:
         trials, found = Trials(client, model, engine, self.key_fix), dict[str, Finding]()
 
         def works(check: str) -> bool:
@@ -125,10 +129,11 @@ class Examiner:
         await attempt("tool-call", trials.tool_call, works("chat"))
         await attempt("tool-result", trials.tool_result, works("tool-call"))
         await attempt("embeddings", trials.embeddings)
+        mode = upstream.worker.config.continuation or self.settings.continuation
         for base, endpoint in (("chat", CHAT), ("completion", COMPLETIONS)):
             check = f"continue-{base}"
-            probe = partial(continuation, check, link, model, endpoint, engine)
-            await attempt(check, probe, works(base) and works("stream"))
+            trial = partial(continuation, check, upstream, model, endpoint, engine, mode)
+            await attempt(check, trial, works(base) and works("stream"))
         return list(found.values())
 
 

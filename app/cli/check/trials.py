@@ -8,7 +8,7 @@ from app.cli.client.advice import likely_fix
 from app.cli.client.calls import CHAT, COMPLETIONS, EMBEDDINGS, Call, Client
 from app.cli.client.record import Outcome, Record
 from app.cli.client.terminal import problem, seconds
-from app.upstream.link import json_or_none
+from app.upstream.client import json_or_none
 
 BRIEF_TOKENS = 16
 TOOL_TOKENS = 512  # A reasoning model thinks before it calls.

@@ -15,12 +15,13 @@ import httpx
 from app.cli.client.reading import KEPT_BODY_BYTES, Failed, Listener, Reading, complaint
 from app.cli.client.record import Outcome, Record
 from app.errors import ConnectRefused, Disconnected, GatewayError, MalformedReply, ResourceExhausted
-from app.protocol import codec
+from app.protocol import fastjson
 from app.protocol.replies import MAX_REPLY_BYTES
 from app.protocol.sse import Framer
+from app.runtime.clock import Clock
 from app.settings.addresses import worker_address
 from app.upstream.native import NativeConnection
-from app.upstream.pool import Connection, Pool
+from app.upstream.pool import Connection, ConnectionPool
 from app.upstream.reply import Reply, translate
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
@@ -71,7 +72,8 @@ class Client:
         if tls is None and self.url.startswith("https:"):
             tls = httpx.create_ssl_context()
         # The gateway's pool, because httpx's own is quadratic in connections and would be what is measured.
-        self.pool = Pool(connect or partial(NativeConnection, tls, CONNECT_TIMEOUT), lambda: self._max_idle)
+        connect = connect or partial(NativeConnection, tls, CONNECT_TIMEOUT)
+        self.pool = ConnectionPool(connect, lambda: self._max_idle, Clock())
 
     async def __aenter__(self) -> Self:
         return self
@@ -83,7 +85,7 @@ class Client:
         self, call: Call, record: Record | None = None, listener: Listener | None = None
     ) -> Record:
         """A caller that may be cancelled passes its own `record`, which is filled in then too."""
-        body = codec.dumps(call.body)
+        body = fastjson.dumps(call.body)
         record = record or Record(monotonic())
         record.label, reading = call.label, Reading(record, listener)
         try:
@@ -112,7 +114,7 @@ class Client:
             async with asyncio.timeout(self.timeout), await self._open(path, None, {}, record) as reply:
                 body = await _whole(reply)
             try:
-                value, record.outcome = codec.loads(body), Outcome.OK
+                value, record.outcome = fastjson.loads(body), Outcome.OK
             except ValueError:
                 raise Failed(Outcome.MALFORMED, "the reply is not JSON", body) from None
         except (Failed, GatewayError, TimeoutError) as error:

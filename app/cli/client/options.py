@@ -32,7 +32,7 @@ def require_positive(**flags: float | None) -> None:
 
 
 def extra_members(extra: str | None) -> dict[str, Any]:
-    from app.upstream.link import json_or_none
+    from app.upstream.client import json_or_none
 
     members = json_or_none((extra or "{}").encode(errors="replace"))
     if not isinstance(members, dict):

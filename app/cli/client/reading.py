@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from app.cli.client.record import Outcome, Record
-from app.protocol import codec
-from app.protocol.replies import ABORTED, read_complaint
+from app.protocol import fastjson
+from app.protocol.replies import ABORTED, read_error
 
 KEPT_BODY_BYTES = 64 * 1024
 
@@ -75,12 +75,12 @@ class _Reply(Struct, gc=False):
     message: Any = None
 
 
-_read_reply = codec.Reader(_Reply).read
+_read_reply = fastjson.Reader(_Reply).read
 
 
 def complaint(status: int, body: bytes, *, begun: bool = False) -> Failed:
     """An error reply or, with status 200, an error inside a reply."""
-    said = read_complaint(body)
+    said = read_error(body)
     meant = said.status if status == 200 else status
     page = said.message.startswith("<")
     # A proxy's HTML 503, like `no_worker_available`, is an outage and not a full fleet.
@@ -192,5 +192,5 @@ class Reading:
                 arguments = part.function.arguments or ""
                 call["function"]["name"] += part.function.name or ""
                 call["function"]["arguments"] += (
-                    arguments if isinstance(arguments, str) else codec.dumps(arguments).decode()
+                    arguments if isinstance(arguments, str) else fastjson.dumps(arguments).decode()
                 )

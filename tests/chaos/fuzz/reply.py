@@ -13,12 +13,14 @@ from app.api.errors import error_body
 from app.errors import GatewayError, WorkerFault
 from app.protocol.endpoints import ALL_ENDPOINTS
 from app.protocol.replies import ErrorInReply, Garbled, read_unary
+from app.protocol.request import WorkerRequest
+from app.runtime.clock import Clock
 from app.settings import Settings
+from app.upstream.client import WorkerClient
 from app.upstream.failures import classify, excerpt
-from app.upstream.link import Link
 from app.upstream.native import NativeConnection
 from app.workers.dialects import DIALECTS
-from app.workers.worker import Worker
+from app.workers.worker import Capacity, EngineInfo, Worker
 
 NEXT_REPLY = b"\x1e"
 _KEY = "the-workers-key"
@@ -100,18 +102,19 @@ async def _converse(data):
     kind, step, wrapping = data[:3]
     replies = [_wrapped(reply, wrapping) for reply in data[3:].split(NEXT_REPLY)[:4]]
     endpoint, worker = ALL_ENDPOINTS[kind % 16 % len(ALL_ENDPOINTS)], Worker(_SETTINGS.workers[0])
-    worker.slots, worker.dialect = 1, list(DIALECTS.values())[kind // 16 % len(DIALECTS)]
-    link = Link(worker, _SETTINGS, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), set())
-    link.pool.new_connection = lambda: _Scripted(replies, 1 + step)
+    worker.capacity = Capacity(slots=1)
+    worker.engine = EngineInfo(list(DIALECTS.values())[kind // 16 % len(DIALECTS)])
+    client = WorkerClient(worker, _SETTINGS, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), Clock(), set())
+    client.pool.new_connection = lambda: _Scripted(replies, 1 + step)
     result = "accepted"
     for _ in range(len(replies)):
         try:
-            await _ask(link, endpoint)
+            await _ask(client, endpoint)
         except GatewayError as error:
             _check(error, endpoint)
             result = "refused"
-        assert not link.pool.active
-    link.close()
+        assert not client.pool.active
+    client.close()
     return result
 
 
@@ -124,16 +127,16 @@ def _wrapped(body, wrapping):
     return head + b"content-length: %d\r\n\r\n%b" % (len(body), body)
 
 
-async def _ask(link, endpoint):
+async def _ask(client, endpoint):
     chunks = []
-    async with await link.post("/v1/any", _SENT, []) as reply:
+    async with await client.send(WorkerRequest("POST", "/v1/any", _SENT), []) as reply:
         await reply.read_into(chunks, 2**20)
     body = b"".join(chunks)
     if not 200 <= reply.status < 300:
-        raise classify(link, reply.status, body, _SENT)
+        raise classify(client, reply.status, body, _SENT)
     try:
         read_unary(endpoint, body)
     except ErrorInReply as found:
-        raise classify(link, None, found.body, _SENT) from None
+        raise classify(client, None, found.body, _SENT) from None
     except Garbled as found:
-        raise WorkerFault(found.problem, detail=excerpt(link, found.body, _SENT)) from None
+        raise WorkerFault(found.problem, detail=excerpt(client, found.body, _SENT)) from None

@@ -5,13 +5,13 @@ import json
 from app.api.errors import error_body
 from app.balancing.fingerprints import fingerprints
 from app.errors import InvalidRequest
-from app.protocol import codec
-from app.protocol.answer import Answer
-from app.protocol.continuation import Continuation, obstacle_in
+from app.protocol import fastjson
+from app.protocol.codecs import codec_for
 from app.protocol.endpoints import ENDPOINTS
+from app.protocol.prefill import Prefill, obstacle_in
 from app.protocol.request import Request
 from app.protocol.stored import reference_in
-from app.protocol.typed_answer import TypedAnswer
+from app.protocol.transcript import Transcript
 
 _USER = {"role": "user", "content": "Why tides?"}
 _BODIES = [
@@ -37,10 +37,8 @@ def run(data):
     try:
         request = Request(endpoint, data[1:])
         _take_in(request)
-        if endpoint.stream == "choices":
-            Answer(request, obstacle_in(request))
-        elif endpoint.stream:
-            TypedAnswer(request)
+        obstacle = obstacle_in(request) if endpoint.stream == "choices" else "endpoint"
+        codec_for(request, "m", Transcript(obstacle)).prepare()
     except InvalidRequest as refusal:
         told = json.loads(error_body(refusal, endpoint))
         assert told["error"]["message"]
@@ -64,10 +62,10 @@ def _take_in(request):
 def _continue(request, prefills):
     """By now the client has half an answer, so it is too late to find fault with its request."""
     try:
-        continuation = Continuation(request, prefills=prefills)
+        prefill = Prefill(request, prefills=prefills)
     except ValueError:
         return
-    body = continuation.body("The moon", 2, {})
-    rest = codec.split_fields(body)
+    body = prefill.body("The moon", 2, {})
+    rest = fastjson.split_fields(body)
     assert rest.keys() >= request.fields.keys()
     assert b'The moon"' in bytes(rest[request.endpoint.prompt_fields[-1]])

@@ -1,4 +1,4 @@
-"""Workers' event streams, through the framer, the answer and the splice.
+"""Workers' event streams, through the framer, the codecs and the splice.
 
 The first byte chooses the request, the second the size of the reads. NEXT_WORKER parts the streams.
 """
@@ -6,13 +6,14 @@ The first byte chooses the request, the second the size of the reads. NEXT_WORKE
 import json
 
 from app.errors import WorkerFault
-from app.protocol import codec
-from app.protocol.answer import Answer
+from app.protocol import fastjson
+from app.protocol.codec import Remainder
+from app.protocol.codecs import codec_for
 from app.protocol.endpoints import ENDPOINTS
-from app.protocol.replies import ErrorInReply, Garbled, read_complaint
+from app.protocol.replies import ErrorInReply, Garbled, read_error
 from app.protocol.request import Request
-from app.protocol.sse import Framer, encode
-from app.protocol.typed_answer import TypedAnswer
+from app.protocol.sse import CONTENT_TYPE, Framer, encode
+from app.protocol.transcript import Transcript
 
 NEXT_WORKER = b"\x1e"
 _USAGE = b'{"stream_options":{"include_usage":true}}'
@@ -64,46 +65,53 @@ SEEDS = [
 
 def run(data):
     endpoint, body = _REQUESTS[sum(data[:1]) % len(_REQUESTS)]
-    request, step = Request(ENDPOINTS[endpoint], body), 1 + sum(data[1:2])
-    answer = Answer(request, None) if request.endpoint.stream == "choices" else TypedAnswer(request)
-    sent = b""
-    for number, stream in enumerate(data[2:].split(NEXT_WORKER)):
-        if number and answer.outputs and answer.obstacle:
+    request, step = _request(endpoint, body), 1 + sum(data[1:2])
+    transcript, sent = Transcript(None if request.endpoint.stream == "choices" else "endpoint"), b""
+    for stream in data[2:].split(NEXT_WORKER):
+        if transcript.outputs and transcript.obstacle:
             break
-        if number and answer.outputs and not stream:  # No tokens are left to ask for.
-            sent += answer.finish_at_limit(answer.outputs)
-        elif number:
-            answer.rejoin(answer.outputs - answer.blank_outputs)
-        sent += _relay(answer, stream, step)
-        if answer.whole:
-            sent += answer.closing()
+        codec = codec_for(request, "m", transcript)
+        if transcript.outputs and not stream:  # No tokens are left to ask for.
+            sent += codec.finish_at_limit(transcript.outputs)
             break
-    _check(answer, sent)
-    return "accepted" if answer.whole else "refused"
+        codec.prepare(Remainder(b"", transcript.outputs - transcript.blank_outputs))
+        sent += _relay(codec, stream, step)
+        if codec.complete:
+            sent += codec.finish()
+            break
+    _check(transcript, sent)
+    return "accepted" if codec.complete else "refused"
 
 
-def _relay(answer, stream, step):
+def _request(endpoint, body):
+    return Request(ENDPOINTS[endpoint], json.dumps(json.loads(body) | {"stream": True}).encode())
+
+
+def _relay(codec, stream, step):
     framer, sent = Framer(), b""
     events = [event for at in range(0, len(stream), step) for event in framer.feed(stream[at : at + step])]
     assert events == Framer().feed(stream), "the events depend on where the bytes were split"
+    codec.start(CONTENT_TYPE)
     try:
         for name, data in events:
-            if not answer.done:
-                tapped = step % 2 == 0 and answer.outputs and not name and answer.accept_token(data)
-                sent += encode(data) if tapped else answer.accept(name, data)
+            if not codec.done:
+                event = encode(data, name)
+                fast = step % 2 == 0 and codec.transcript.outputs and codec.feed_token(event)
+                sent += event if fast else b"".join(codec.feed(event))
     except ErrorInReply as found:
-        read_complaint(found.body)
+        read_error(found.body)
     except (Garbled, WorkerFault):
         pass
     return sent
 
 
-def _check(answer, sent):
+def _check(transcript, sent):
     """The client gets whole events, and the transcript holds exactly the text in them."""
     assert sent.endswith(b"\n\n") or not sent
-    if answer.obstacle:
+    if transcript.obstacle:
         return
-    reader = Answer(Request(ENDPOINTS[0], _USAGE), None)
-    for name, data in Framer().feed(sent):
-        reader.accept(name, data)
-    assert reader.obstacle or codec.dumps(reader.text) == codec.dumps(answer.text)
+    received = Transcript(None)
+    reader = codec_for(_request(0, _USAGE), "m", received)
+    reader.start(CONTENT_TYPE)
+    list(reader.feed(sent))
+    assert received.obstacle or fastjson.dumps(received.text) == fastjson.dumps(transcript.text)

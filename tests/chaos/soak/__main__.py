@@ -12,8 +12,8 @@ SHOWN_PROBLEMS = 40
 
 
 def figures(result):
-    books, sums = result.books, result.last_scrape.sums
-    sent = len(books.entries)
+    tally, sums = result.tally, result.last_scrape.sums
+    sent = len(tally.entries)
 
     def listed(counts):
         named = {" ".join(key) if isinstance(key, tuple) else key: n for key, n in counts.items() if n}
@@ -28,13 +28,13 @@ def figures(result):
     return {
         "Requests": f"{sent:,} in {result.seconds:.0f} s",
         "Offered load, over healthy workers' capacity": f"{sent / result.seconds / result.capacity:.2f}",
-        "Endings": listed(books.endings),
+        "Endings": listed(tally.endings),
         "Harm to workers": listed(result.harm),
         "Failed attempts": listed(sums("upstream_errors_total", "kind")),
         "Moves": listed(sums("model_migration_total", "migration_type")),
-        "Served after a failed attempt": f"{books.rescued:,}",
-        "On its way as the client left": listed(books.crossed),
-        "Longest from leaving to such an end": f"{books.longest_crossing * 1000:.0f} ms",
+        "Served after a failed attempt": f"{tally.rescued:,}",
+        "On its way as the client left": listed(tally.crossed),
+        "Longest from leaving to such an end": f"{tally.longest_crossing * 1000:.0f} ms",
         "Scrapes under load": f"{result.scrapes:,}",
         "Descriptors: fresh / warm / end": stages(lambda census: str(len(census["descriptors"]))),
         "Tasks": stages(lambda census: str(len(census["tasks"]))),
@@ -45,7 +45,7 @@ def figures(result):
         "Resident MB at each fifth of the run": ", ".join(
             megabytes(result.rss[(len(result.rss) - 1) * fifth // 5]) for fifth in range(1, 6)
         ),
-        "Problems": str(len(books.problems)),
+        "Problems": str(len(tally.problems)),
     }
 
 
@@ -64,9 +64,9 @@ def main():
     print("| Measure | Result |\n|---|---|")
     for name, value in figures(result).items():
         print(f"| {name} | {value} |")
-    for problem in result.books.problems[:SHOWN_PROBLEMS]:
+    for problem in result.tally.problems[:SHOWN_PROBLEMS]:
         print(problem, file=sys.stderr)
-    sys.exit(bool(result.books.problems))
+    sys.exit(bool(result.tally.problems))
 
 
 if __name__ == "__main__":

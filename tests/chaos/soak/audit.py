@@ -1,4 +1,4 @@
-"""What the gateway says of itself, held against the clients' books and against its own baseline."""
+"""What the gateway says of itself, held against the clients' tally and against its own baseline."""
 
 import re
 from collections import Counter
@@ -56,15 +56,15 @@ def unbalanced(scrape):
         yield f"more requests than slots: {excess}"
 
 
-def miscounted(scrape, books):
+def miscounted(scrape, tally):
     for name, labels in _LABELS.items():
-        yield from _differences(f"{name}, the clients' count", scrape.sums(name, *labels), books.series[name])
+        yield from _differences(f"{name}, the clients' count", scrape.sums(name, *labels), tally.series[name])
     counted = scrape.sums("http_requests_total", "handler", "status", method="POST")
-    expected = books.series["http_requests_total"].copy()
-    for (path, status), unsure in books.maybe_begun.items():
+    expected = tally.series["http_requests_total"].copy()
+    for (path, status), unsure in tally.maybe_begun.items():
         if status != "200" and 0 < (begun := expected[path, status] - counted[path, status]) <= unsure:
             expected.update({(path, status): -begun, (path, "200"): begun})
-            books.crossed["status line"] += begun
+            tally.crossed["status line"] += begun
     yield from _differences("http_requests_total, the clients' count", counted, expected)
 
 

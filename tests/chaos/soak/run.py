@@ -9,9 +9,9 @@ from random import Random
 import uvloop
 
 from tests.chaos.soak import audit
-from tests.chaos.soak.books import Books
 from tests.chaos.soak.client import Clients
 from tests.chaos.soak.fleet import Fleet
+from tests.chaos.soak.tally import Tally
 from tests.chaos.soak.traffic import capacity, make_ask
 
 OVERLOAD = 2
@@ -22,7 +22,7 @@ REST_SECONDS = 15
 @dataclass
 class Result:
     capacity: float
-    books: Books = field(default_factory=Books)
+    tally: Tally = field(default_factory=Tally)
     seconds: float = 0.0
     scrapes: int = 0
     rss: list = field(default_factory=list)  # At each scrape.
@@ -33,7 +33,7 @@ class Result:
 
 def soak(requests, seed, folder, transport="native"):
     result, warm_up = Result(capacity()), requests // 5
-    problems = result.books.problems
+    problems = result.tally.problems
     with contextlib.ExitStack() as stack:
         fleet = Fleet(stack, folder, transport)
         fresh, left_over = _come_to_rest(fleet)
@@ -48,8 +48,8 @@ def soak(requests, seed, folder, transport="native"):
         result.harm, result.last_scrape = fleet.harm, audit.Scrape(fleet.gateway)
     if status := fleet.gateway.popen.returncode:
         problems.append(f"the gateway stopped with status {status}")
-    result.books.reconcile(fleet.log)
-    problems += audit.miscounted(result.last_scrape, result.books)
+    result.tally.reconcile(fleet.log)
+    problems += audit.miscounted(result.last_scrape, result.tally)
     return result
 
 
@@ -62,17 +62,17 @@ async def _storm(fleet, seed, numbers, result):
         group.create_task(_scrape(fleet.gateway, over, result))
         began = time.monotonic()
         with contextlib.closing(Clients(fleet.gateway.port)) as clients:
-            await _arrive(clients, seed, numbers, rate, result.books)
+            await _arrive(clients, seed, numbers, rate, result.tally)
         result.seconds += time.monotonic() - began
         over.set()
 
 
-async def _arrive(clients, seed, numbers, rate, books):
+async def _arrive(clients, seed, numbers, rate, tally):
     """Poisson arrivals, which do not slow down when the workers do."""
     rng, room, due = Random(seed), asyncio.Semaphore(MAX_IN_FLIGHT), time.monotonic()
 
     async def send(ask):
-        books.enter(ask, await clients.send(ask))
+        tally.enter(ask, await clients.send(ask))
         room.release()
 
     async with asyncio.TaskGroup() as group:
@@ -87,7 +87,7 @@ async def _arrive(clients, seed, numbers, rate, books):
 
 async def _scrape(gateway, over, result):
     while not over.is_set():
-        result.books.problems += audit.unbalanced(await asyncio.to_thread(audit.Scrape, gateway))
+        result.tally.problems += audit.unbalanced(await asyncio.to_thread(audit.Scrape, gateway))
         result.scrapes += 1
         result.rss.append(gateway.rss_bytes())
         await asyncio.sleep(1)

@@ -1,0 +1,56 @@
+"""One model's account: the work that is pending, and how the rest ended."""
+
+from collections import defaultdict, deque
+
+from app.accounting.record import OUTCOMES, Record
+
+FIRST_GUESS_OUTPUT_TOKENS = 256
+THROUGHPUT_SECONDS = 10
+_MEMORY = 20  # Answers that the expected output is averaged over.
+
+
+class ModelAccount:
+    def __init__(self) -> None:
+        self.active = 0
+        self.pending_tokens = 0
+        self.requests = dict.fromkeys(OUTCOMES, 0)
+        self.workload = dict.fromkeys(OUTCOMES, 0)
+        self._typical_output = float(FIRST_GUESS_OUTPUT_TOKENS)
+        self._answers = 0
+        self._served: deque[list[int]] = deque(maxlen=THROUGHPUT_SECONDS + 1)  # Second, requests, tokens.
+
+    def expected_output(self, limit: int | None) -> int:
+        typical = max(1, round(self._typical_output))
+        return typical if limit is None else min(limit, typical)
+
+    def open(self, record: Record) -> None:
+        self.active += 1
+        self.pending_tokens += record.workload
+
+    def close(self, record: Record, now: float) -> None:
+        outcome = record.outcome
+        self.active -= 1
+        self.pending_tokens -= record.workload
+        self.requests[outcome] += 1
+        self.workload[outcome] += record.workload
+        if outcome != "served":
+            return
+        if record.output_tokens:
+            self._answers += 1
+            self._typical_output += (record.output_tokens - self._typical_output) / min(
+                self._answers, _MEMORY
+            )
+        if not self._served or self._served[-1][0] != int(now):
+            self._served.append([int(now), 0, 0])
+        latest = self._served[-1]
+        latest[1] += 1
+        latest[2] += record.input_tokens + record.output_tokens
+
+    def throughput(self, now: float) -> tuple[float, float]:
+        """Requests and tokens served per second, lately."""
+        since = int(now) - THROUGHPUT_SECONDS
+        recent = [second for second in self._served if second[0] >= since]
+        return sum(s[1] for s in recent) / (now - since), sum(s[2] for s in recent) / (now - since)
+
+
+Accounts = defaultdict[str, ModelAccount]  # By the model that was asked for.

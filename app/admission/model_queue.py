@@ -1,0 +1,107 @@
+"""One model's queue: who holds its slots, who waits for one, and how long that will be."""
+
+from collections import OrderedDict
+from itertools import islice
+
+from app.admission.fair_queue import FairQueue, TenantQueue
+from app.admission.permit import Permit, SlotRequest
+from app.admission.wait_estimator import WaitEstimator
+from app.errors import ResourceExhausted
+from app.workers.fleet import ModelPool
+from app.workers.worker import Worker
+
+LOOK_AHEAD = 32  # Waiters searched for one whose prefix the free worker has.
+CLEARLY = 1.25
+LAST_CHANCE = 1.0  # So near its deadline, a request loses little by waiting it out.
+
+
+class ModelQueue:
+    def __init__(self, pool: ModelPool) -> None:
+        self.pool = pool
+        self.running: OrderedDict[Permit, None] = OrderedDict()  # The oldest first.
+        self.retrying: OrderedDict[Permit, None] = OrderedDict()  # Already admitted, so served first.
+        self.waiting = FairQueue()
+        self.estimator = WaitEstimator()
+        self.rejections = 0
+
+    @property
+    def depth(self) -> int:
+        """Clients' requests that are waiting."""
+        return len(self.waiting) + sum(permit.request is not None for permit in self.retrying)
+
+    def next_in_line(self) -> tuple[Permit, list[Worker]] | None:
+        """The first waiter that a free worker may take, and the workers that may."""
+        if free := self.pool.free_workers():
+            for permit in self.retrying:
+                if eligible := permit.eligible_among(free):
+                    return permit, eligible
+            for permit in self.waiting:
+                if eligible := permit.eligible_among(free):
+                    return self._in_place_of(permit, free) or (permit, eligible)
+        return None
+
+    def _in_place_of(self, first: Permit, free: list[Worker]) -> tuple[Permit, list[Worker]] | None:
+        """A request that loses nothing on a free worker, if `first` has its prefix on a full one.
+
+        Otherwise a queue would scatter every conversation, just when prefill can least be afforded. Only
+        the same tenant's requests may pass, and only those that came within one service time of it.
+        """
+        assert first.request is not None
+        home = _home(first)
+        if home is None or home in free or not home.capacity.limit:
+            return None
+        latest, homeless = first.since + self.estimator.service_time, None
+        for permit in islice(self.waiting.queue_for(first.request).permits, LOOK_AHEAD):
+            if permit.since >= latest:
+                break
+            if permit.eligible is None:
+                home = _home(permit)
+                if home is None:
+                    homeless = homeless or permit
+                elif home in free:
+                    return permit, free
+        return (homeless, free) if homeless else None
+
+    def expected_wait(self, own: TenantQueue | None, now: float) -> float:
+        """For a request that joins its tenant's queue now, or else the very end of the line."""
+        if not self.running:
+            return 0.0
+        estimator, oldest = self.estimator, next(iter(self.running))
+        requests, effort = self.waiting.ahead_of(own)
+        remaining = max(0.0, estimator.slot_time(1, oldest.effort) - (now - oldest.since))
+        ahead = estimator.slot_time(requests, effort) + len(self.retrying) * estimator.service_time
+        # If even the newest holder has run for longer than answers used to, the mean is out of date.
+        newest = now - next(reversed(self.running)).since
+        if newest > 2 * estimator.service_time:
+            ahead = max(ahead, (requests + len(self.retrying)) * newest)
+        wait = (remaining + ahead) / len(self.running)
+        return wait if own is None else max(wait, self.waiting.starved_for(own, now))
+
+    def bound_to_time_out(self, now: float) -> Permit | None:
+        """The last in line, if by what is known now it will clearly not get a slot before its deadline."""
+        last, service = self.waiting.last(), self.estimator.service_time
+        if last is None or not service or not 0 < len(self.running) < len(self.waiting):
+            return None
+        own, permit = last
+        wait = self.expected_wait(own, now) - service / len(self.running)  # That counts the permit itself.
+        return permit if wait > CLEARLY * (permit.deadline - now) > CLEARLY * LAST_CHANCE else None
+
+    def reject(self, reason: str, request: SlotRequest | None, now: float) -> ResourceExhausted:
+        self.rejections += 1
+        hint = self.retry_hint(now, request)
+        return ResourceExhausted(f"The model is at capacity. {reason}", retry_after=hint)
+
+    def retry_hint(self, now: float, request: SlotRequest | None = None) -> float:
+        own = None if request is None else self.waiting.queue_for(request)
+        service, wait = self.estimator.service_time, self.expected_wait(own, now)
+        slots = len(self.running) or max(1, self.pool.slots)
+        if not service:  # Nothing has finished yet, so it takes at least as long as the oldest has run.
+            service = max(1.0, 2 * (now - next(iter(self.running)).since) if self.running else 0.0)
+            wait = service * (0.5 + len(self.waiting) / slots)
+        elif not self.running:
+            wait = 1.0  # The slots are taken by others, whose progress we cannot see.
+        return self.estimator.retry_hint(own, wait, service / slots, now)
+
+
+def _home(permit: Permit) -> Worker | None:
+    return permit.request.affinity.home if permit.request and permit.request.affinity else None

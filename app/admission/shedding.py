@@ -1,0 +1,52 @@
+"""Whether a new request that finds no free slot may wait for one. If not, it is told now."""
+
+from typing import Protocol
+
+from app.admission.fair_queue import TenantQueue
+from app.admission.model_queue import ModelQueue
+from app.admission.permit import Permit, SlotRequest
+from app.runtime.settings import LiveSettings
+from app.workers.fleet import ModelPool
+
+SMALLEST_DEFAULT_QUEUE = 64
+BORROWING_TIME = 1.0
+
+
+class OtherReplicas(Protocol):
+    def borrow(self, pool: ModelPool) -> int:
+        """Start to get more of the model's slots. Returns about how many no replica is using."""
+
+
+class LoadShedder:
+    def __init__(self, settings: LiveSettings, others: OtherReplicas | None = None) -> None:
+        self._settings = settings
+        self._others = others
+
+    def queue_size(self, pool: ModelPool) -> int:
+        size = self._settings.current.queue_size
+        return max(pool.slots, SMALLEST_DEFAULT_QUEUE) if size is None else size
+
+    def let_in(
+        self, queue: ModelQueue, own: TenantQueue, request: SlotRequest, now: float
+    ) -> tuple[float, Permit | None]:
+        """How long it may wait, and whose place it takes, if anyone's. Raises ResourceExhausted."""
+        pool, waiting, settings = queue.pool, queue.waiting, self._settings.current
+        timeout, size = settings.queue_timeout, self.queue_size(pool)
+        if all(now < worker.health.pressure_until for worker in pool.serving):
+            raise queue.reject("Every worker reports that it is full.", request, now)
+        if self._others and len(waiting) < self._others.borrow(pool):  # Only our share is full.
+            return max(timeout if len(waiting) < size else 0.0, BORROWING_TIME), None
+        if len(waiting) >= size:  # Nobody is refused for want of a slot that one of our probes has.
+            size += sum([worker.load.probes for worker in pool.serving])
+        victim = waiting.victim_for(own) if len(waiting) >= size else None
+        max_wait = queue.estimator.max_wait(timeout, settings.queue_target, queue_empty=not waiting, now=now)
+        if len(waiting) >= size and victim is None:
+            reason = "Its queue is full." if size else "Every slot is taken."
+        else:
+            wait = queue.expected_wait(own, now)
+            # One request may always stand ready for the next free slot, if it can last that long.
+            if wait <= (max_wait if waiting.ahead_of(own)[0] >= 1 else timeout):
+                return timeout, victim
+            reason = f"The wait for a slot would be about {wait:.3g} s."
+        queue.estimator.note_shed(now)
+        raise queue.reject(reason, request, now)

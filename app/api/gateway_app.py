@@ -1,0 +1,59 @@
+"""The ASGI entry. Inference requests go straight to their handler, everything else through FastAPI.
+
+FastAPI's routing and middleware would about double what a request costs the gateway.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.headers import request_id
+from app.protocol.endpoints import Endpoint
+
+_EXPOSED = ("x-request-id", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+class GatewayApp(FastAPI):
+    _by_path: Mapping[tuple[str, str], ASGIApp] = {}
+    _by_pattern: Sequence[tuple[str, re.Pattern[str], ASGIApp]] = ()
+    _api: ASGIApp | None = None
+
+    def dispatch_directly(self, handlers: Mapping[Endpoint, ASGIApp], cors_origins: Sequence[str]) -> None:
+        def with_cors(app: ASGIApp) -> ASGIApp:
+            if not cors_origins:
+                return app
+            return CORSMiddleware(
+                app, cors_origins, ("GET", "POST", "DELETE"), ("*",), expose_headers=_EXPOSED
+            )
+
+        routes = [(endpoint.method, endpoint.path, with_cors(app)) for endpoint, app in handlers.items()]
+        fixed = [route for route in routes if "{" not in route[1]]
+        self._by_path = {(method, path + end): app for method, path, app in fixed for end in ("", "/")}
+        self._by_pattern = [
+            (method, compile_path(path)[0], app) for method, path, app in routes if "{" in path
+        ]
+        self._api = with_cors(super().__call__)  # Web pages get the API only, never the operators' routes.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await super().__call__(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if handler := self._by_path.get((scope["method"], path)):
+            return await handler(scope, receive, send)
+        for method, pattern, handler in self._by_pattern:
+            if method == scope["method"] and (match := pattern.match(path)):
+                scope["path_params"] = match.groupdict()
+                return await handler(scope, receive, send)
+        identity = b"x-request-id", request_id(dict(scope["headers"])).encode()
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), identity]
+            await send(message)
+
+        app = self._api if self._api and path.startswith("/v1/") else super().__call__
+        return await app(scope, receive, send_with_id)

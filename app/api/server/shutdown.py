@@ -1,0 +1,119 @@
+"""Stopping without dropping a request.
+
+1. `/ready` turns 503, and each response tells its client to close the connection.
+2. After the drain delay the listener closes. Connections that are open still get one more answer.
+3. When no request is left, uvicorn is told to stop. At the drain timeout those left get an error first.
+
+SIGTERM starts at 1 and Ctrl-C at 2. A further Ctrl-C ends whichever wait is in progress.
+"""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import uvicorn
+
+from app.errors import NoWorkerAvailable
+from app.runtime.cancel_scope import CancelScope
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.tasks import wait_until
+
+STRAGGLERS = 0.25  # For a request that is on its way over a connection that is already open.
+ERROR_DELIVERY = 1.5  # For the error events to reach their clients.
+
+log = logging.getLogger("tidegate")
+
+
+class Shutdown:
+    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+        self.draining = False
+        self.requests: set[CancelScope] = set()  # Each inference request's, while it runs.
+        self._settings = settings
+        self._clock = clock
+        self._hurry = 0  # Ctrl-Cs so far: how many of the waits to skip.
+        self._task: asyncio.Task[None] | None = None
+
+    def is_ready(self) -> bool:
+        return not self.draining
+
+    @contextlib.contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """Takes the signals over from uvicorn, which would stop listening at once and then wait for ever.
+
+        ASGI gives an app no handle on its server, but the handler that uvicorn installed is a method of it.
+        """
+        server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        if not isinstance(server, uvicorn.Server) or threading.current_thread() != threading.main_thread():
+            yield
+            return
+        loop = asyncio.get_running_loop()
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            if not server.started or self._hurry >= 2:
+                server.handle_exit(number, frame)
+            else:
+                loop.call_soon_threadsafe(self._begin, server, number)
+
+        previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+            if self._task:
+                self._task.cancel()
+
+    def _begin(self, server: uvicorn.Server, number: int) -> None:
+        self._hurry += number == signal.SIGINT
+        if not self.draining:
+            self.draining = True
+            self._task = asyncio.create_task(self._drain(server))
+
+    async def _drain(self, server: uvicorn.Server) -> None:
+        settings, state = self._settings.current, server.server_state
+        delay = 0 if self._hurry else settings.drain_delay
+        log.info("draining", extra={"delay": delay, "timeout": settings.drain_timeout})
+        state.lame_duck = True
+        for connection in list(state.connections):
+            connection.retire(within=delay)
+        await wait_until(lambda: self._hurry >= 1, delay)
+
+        self._hurry = max(self._hurry, 1)
+        for listener in server.servers:
+            listener.close()
+        log.info("stopped listening", extra={"requests": len(self.requests)})
+        deadline = self._clock.now() + settings.drain_timeout
+
+        def is_due() -> bool:
+            return self._hurry >= 2 or self._clock.now() >= deadline
+
+        while not is_due():
+            await wait_until(lambda: is_due() or not state.tasks)
+            await wait_until(lambda: is_due() or bool(state.tasks) or not state.connections, STRAGGLERS)
+            if not state.tasks:
+                break
+
+        self._cut_short(list(state.connections))
+        server.should_exit = True
+        await wait_until(is_due)  # uvicorn waits for answers that slow clients have not yet read.
+        await asyncio.sleep(ERROR_DELIVERY)
+        for connection in list(state.connections):
+            connection.transport.abort()
+
+    def _cut_short(self, connections: list[Any]) -> None:
+        for connection in connections:
+            connection.shutdown()  # Now, so that no request can begin after the others were cancelled.
+        # A task that was created but has not yet run is in line before this callback.
+        asyncio.get_running_loop().call_soon(self._cancel_requests)
+
+    def _cancel_requests(self) -> None:
+        if self.requests:
+            log.warning("requests were cut short by the shutdown", extra={"requests": len(self.requests)})
+        for scope in self.requests:
+            scope.cancel(NoWorkerAvailable("The gateway is shutting down."))

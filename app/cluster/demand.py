@@ -1,0 +1,42 @@
+"""How many of each worker's slots this replica uses, and how many it could use."""
+
+from collections import Counter
+
+from app.admission.semaphore import AdmissionSemaphore
+from app.cluster.state import SlotLease
+from app.runtime.settings import LiveSettings
+from app.workers.capacity import OVERALL
+from app.workers.fleet import Fleet, ModelPool
+
+DEMAND_MEMORY = 1.0  # A request that found no slot counts as need for up to twice this long.
+
+
+class SlotDemand:
+    def __init__(self, fleet: Fleet, admission: AdmissionSemaphore, settings: LiveSettings) -> None:
+        self._fleet = fleet
+        self._admission = admission
+        self._settings = settings
+        # With no queue, rejections are the only sign of need. These are their totals when this window began,
+        # and their number in the one before.
+        self._at_start: Counter[ModelPool] = Counter()
+        self._before: Counter[ModelPool] = Counter()
+        self._window_began = 0.0
+
+    def current(self, now: float) -> dict[str, SlotLease]:
+        """With nothing asked for yet."""
+        queues = [self._admission.queue(pool) for pool in self._fleet.pools.values()]
+        rejections = Counter({queue.pool: queue.rejections for queue in queues})
+        if now - self._window_began > DEMAND_MEMORY:
+            self._before, self._at_start, self._window_began = rejections - self._at_start, rejections, now
+        missed = (rejections - self._at_start) | self._before
+        waiting = {q.pool.model: len(q.waiting) + len(q.retrying) + missed[q.pool] for q in queues}
+        leases = {}
+        for url, worker in self._fleet.workers.items():
+            if worker.health.ever_up:  # Until then its slots are a guess.
+                using, capacity = len(worker.load.permits), worker.capacity
+                wanted = using + sum(waiting.get(model, 0) for model in worker.models)
+                leases[url] = SlotLease(capacity.slots, using, min(wanted, max(using, capacity.allowed)), 0)
+        if cap := self._settings.current.max_concurrency:
+            using = len(self._admission.holders)
+            leases[OVERALL] = SlotLease(cap, using, min(cap, using + sum(waiting.values())), 0)
+        return leases

@@ -1,0 +1,48 @@
+"""The other replicas, as last heard of. Admission asks here, so that no request waits for Redis."""
+
+import asyncio
+
+from app.cluster.state import ClusterState, ReplicaState, SlotLease
+from app.runtime.settings import LiveSettings
+from app.workers.capacity import OVERALL
+from app.workers.fleet import Fleet, ModelPool
+
+
+class PeerReplicas:
+    """`Replica` keeps `connected` and `state` up to date."""
+
+    def __init__(self, fleet: Fleet, settings: LiveSettings) -> None:
+        self.connected = False
+        self.state = ClusterState(known=False, mine=ReplicaState(0), others={})
+        self.sync_now = asyncio.Event()
+        self._fleet = fleet
+        self._settings = settings
+
+    def borrow(self, pool: ModelPool) -> int:
+        """A request has found no slot here. Returns about how many no replica is using."""
+        if not self.connected:
+            return 0
+        unused = sum([max(0, w.capacity.allowed - self._used_anywhere(w.config.url)) for w in pool.serving])
+        if cap := self._settings.current.max_concurrency:
+            unused = min(unused, max(0, cap - self._used_anywhere(OVERALL)))
+        if unused:
+            self.sync_now.set()
+        return unused
+
+    def leases(self, resource: str) -> dict[str, SlotLease]:
+        others = self.state.others.items()
+        return {replica: other.leases[resource] for replica, other in others if resource in other.leases}
+
+    def are_short_of(self, resource: str) -> bool:
+        return any(lease.ask > lease.held < lease.need for lease in self.leases(resource).values())
+
+    def _used_anywhere(self, resource: str) -> int:
+        return used_here(self._fleet, resource) + sum(
+            [lease.using for lease in self.leases(resource).values()]
+        )
+
+
+def used_here(fleet: Fleet, resource: str) -> int:
+    if resource == OVERALL:
+        return sum([len(worker.load.permits) for worker in fleet.workers.values()])
+    return len(fleet.workers[resource].load.permits) if resource in fleet.workers else 0

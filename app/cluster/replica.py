@@ -1,0 +1,158 @@
+"""One replica among several that share each worker's slots.
+
+Requests take slots from this replica's share and never wait for Redis. In the background the replica
+renews its share, asks for more when it is short, and gives back what another needs.
+
+A share is lowered here before Redis hears of it, and raised only after Redis has agreed. So while
+Redis is reachable, the replicas together never exceed a worker's slots.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from app.cluster.demand import SlotDemand
+from app.cluster.peers import PeerReplicas, used_here
+from app.cluster.shares import equal_share, fair_share
+from app.cluster.state import LEASE, ClusterState, ReplicaState, SlotLease, StoreUnreachable
+from app.cluster.tenant_limits import SharedTenantLimits
+from app.runtime.clock import Clock
+from app.runtime.tasks import in_background, wait_for
+from app.workers.capacity import CapacityPlanner
+from app.workers.fleet import Fleet
+
+if TYPE_CHECKING:  # It needs the `redis` extra.
+    from app.cluster.store import RedisStore
+
+INTERVAL = 0.25
+SHORTEST_GAP = 0.02
+GRACE = 2.0  # A shorter outage changes nobody's share.
+SETTLING = 3.0  # After Redis has lost its state, how long the others are given to come back.
+
+log = logging.getLogger("tidegate")
+
+
+class Replica:
+    def __init__(
+        self,
+        store: "RedisStore",
+        peers: PeerReplicas,
+        demand: SlotDemand,
+        limits: SharedTenantLimits,
+        fleet: Fleet,
+        capacity: CapacityPlanner,
+        clock: Clock,
+    ) -> None:
+        self._id = store.replica_id
+        self._store, self._peers, self._demand, self._limits = store, peers, demand, limits
+        self._fleet, self._capacity, self._clock = fleet, capacity, clock
+        self._sequence = 0
+        self._last_contact = -math.inf
+        self._settling_until = 0.0
+        self._warned = False
+        self.replicas = [self._id]  # As last seen.
+        fleet.changed.subscribe(self._follow_fleet)
+
+    @property
+    def connected(self) -> bool:
+        return self._peers.connected
+
+    @contextlib.asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        await self._exchange()
+        async with in_background(self._run(), self._store.listen(self._peers.sync_now.set)):
+            yield
+        await self._store.leave()
+
+    def _follow_fleet(self) -> None:
+        leased = self._peers.state.mine.leases
+        if any(worker.health.ever_up and url not in leased for url, worker in self._fleet.workers.items()):
+            self._peers.sync_now.set()
+
+    async def _run(self) -> None:
+        peers = self._peers
+        while True:
+            due = self._clock.now() + INTERVAL
+            await asyncio.sleep(SHORTEST_GAP if peers.connected else INTERVAL)
+            while not peers.sync_now.is_set() and (left := due - self._clock.now()) > 0:
+                mine = peers.state.mine.leases
+                owed = [name for name, lease in mine.items() if lease.held > self._capacity.share(name)]
+                await wait_for(peers.sync_now, SHORTEST_GAP if owed else left)
+                if any(used_here(self._fleet, name) < mine[name].held for name in owed):
+                    break
+            try:
+                await self._exchange()
+            except Exception:  # Stopping would leave this replica with slots that Redis gives to others.
+                log.exception("sharing slots failed unexpectedly")
+                self._out_of_touch("an internal error")
+
+    async def _exchange(self) -> None:
+        self._peers.sync_now.clear()
+        sent = self._clock.now()
+        leases = self._plan(sent)
+        if self.connected or sent - self._last_contact < GRACE:
+            self._capacity.set_shares(
+                {name: min(lease.ask, self._capacity.share(name)) for name, lease in leases.items()}
+            )
+        self._sequence += 1
+        state = ReplicaState(self._sequence, leases, self._limits.report(sent))
+        try:
+            cluster = await self._store.exchange(state, announce=self._is_news(leases))
+        except StoreUnreachable as error:
+            self._out_of_touch(str(error))
+        else:
+            self._in_touch(cluster, sent)
+
+    def _plan(self, now: float) -> dict[str, SlotLease]:
+        leases = self._demand.current(now)
+        redis_time = self._peers.state.mine.expires - LEASE
+        for name, lease in leases.items():
+            needs = {replica: theirs.need for replica, theirs in self._peers.leases(name).items()}
+            lease.ask = fair_share(lease.total, needs | {self._id: lease.need}, self._id, name, redis_time)
+            if now < self._settling_until or (not self.connected and now - self._last_contact >= GRACE):
+                lease.ask = equal_share(lease.total, self.replicas, self._id, name)
+        return leases
+
+    def _is_news(self, leases: dict[str, SlotLease]) -> bool:
+        """This replica has newly run short, or is giving back what another is short of."""
+        for name, lease in leases.items():
+            before = self._peers.state.mine.leases.get(name)
+            if before is None or (lease.ask > before.ask and lease.need > before.held):
+                return True
+            if max(lease.ask, lease.using) < before.held and self._peers.are_short_of(name):
+                return True
+        return False
+
+    def _in_touch(self, cluster: ClusterState, sent: float) -> None:
+        now = self._clock.now()
+        if not self.connected:
+            log.info("sharing slots through Redis", extra={"replicas": len(cluster.others) + 1})
+        self._peers.connected, self._peers.state = True, cluster
+        self._warned, self._last_contact = False, sent
+        if not cluster.known and len(self.replicas) > 1:
+            self._settling_until = now + SETTLING
+        if now >= self._settling_until:
+            self.replicas = [self._id, *cluster.others]
+        self._limits.learn(cluster.others, now)
+        planned, shares = self._plan(now), {}
+        for name, lease in cluster.mine.leases.items():
+            free = lease.total - sum(theirs.held for theirs in self._peers.leases(name).values())
+            ask = planned.get(name, lease).ask
+            shares[name] = max(0, min(lease.ask, free, ask))
+            gives = max(ask, lease.using) < lease.held and self._peers.are_short_of(name)
+            if gives or (ask > lease.ask and planned[name].need > lease.held):
+                self._peers.sync_now.set()
+        self._capacity.set_shares(shares)
+
+    def _out_of_touch(self, cause: str) -> None:
+        now = self._clock.now()
+        self._peers.connected = False
+        if not self._warned:
+            self._warned = True
+            log.warning("Redis is out of reach", extra={"cause": cause, "replicas": len(self.replicas)})
+        if now - self._last_contact >= GRACE:
+            self._limits.estimate_without_peers(len(self.replicas), now)
+            self._capacity.set_shares({name: lease.ask for name, lease in self._plan(now).items()})

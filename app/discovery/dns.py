@@ -1,0 +1,80 @@
+"""Follows the addresses of each `dns+` entry. Only an answer with addresses in it changes the fleet."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Iterable
+from urllib.parse import urlsplit
+
+from app.discovery.membership import Membership
+from app.runtime.settings import LiveSettings
+from app.runtime.tasks import TaskPerKey, wait_until
+from app.settings import WorkerConfig
+from app.workers.fleet import Fleet
+
+Resolver = Callable[[str], Awaitable[Iterable[str]]]
+
+log = logging.getLogger("tidegate")
+
+
+async def system_resolver(host: str) -> Iterable[str]:
+    """A and AAAA, with the system's search domains and hosts file."""
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [str(address[0]) for *_, address in found]
+
+
+class DnsWatcher(TaskPerKey[str]):
+    def __init__(
+        self, fleet: Fleet, membership: Membership, settings: LiveSettings, resolver: Resolver
+    ) -> None:
+        super().__init__(
+            fleet.changed, lambda: [u for u, e in membership.entries.items() if e.dns], self._watch
+        )
+        self._membership = membership
+        self._settings = settings
+        self._resolver = resolver
+
+    async def __aenter__(self) -> None:
+        """Returns once each name has been looked up, or has had the connect timeout to answer."""
+        await super().__aenter__()
+        known = self._membership
+        await wait_until(
+            lambda: all(url in known.addresses or url in known.lookup_problems for url in self._keys()),
+            self._settings.current.connect_timeout,
+        )
+
+    async def _watch(self, url: str) -> None:
+        """A look-up cannot be cancelled, so it gets no timeout of ours: more would pile up behind it."""
+        while True:
+            try:
+                addresses = _usable(await self._resolver(urlsplit(url).hostname or ""))
+                self._found(self._membership.entries[url], addresses)
+            except (OSError, ValueError) as error:
+                self._failed(self._membership.entries[url], str(error) or type(error).__name__)
+            await asyncio.sleep(self._settings.current.health_interval)
+
+    def _found(self, entry: WorkerConfig, addresses: tuple[str, ...]) -> None:
+        known = self._membership
+        if addresses == known.addresses.get(entry.url) and entry.url not in known.lookup_problems:
+            return
+        facts = {"worker": entry.name, "addresses": addresses}
+        log.info("a name was resolved", extra=facts)
+        if len({":" in address for address in addresses}) > 1:
+            log.warning("a name has IPv4 and IPv6 addresses; a server with both counts twice", extra=facts)
+        known.resolved(entry.url, addresses)
+
+    def _failed(self, entry: WorkerConfig, problem: str) -> None:
+        if self._membership.lookup_problems.get(entry.url) != problem:
+            self._membership.lookup_failed(entry.url, problem)
+            kept = self._membership.addresses.get(entry.url, ())
+            log.warning("a look-up failed", extra={"worker": entry.name, "cause": problem, "kept": kept})
+
+
+def _usable(found: Iterable[str]) -> tuple[str, ...]:
+    addresses = {ipaddress.ip_address(text) for text in found}
+    # A filtering resolver answers 0.0.0.0, and a link-local IPv6 address means nothing without its zone.
+    usable = [a for a in addresses if not a.is_unspecified and not (a.version == 6 and a.is_link_local)]
+    if not usable:
+        raise ValueError("the name has no addresses")
+    return tuple(sorted(map(str, usable)))

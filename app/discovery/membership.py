@@ -1,0 +1,62 @@
+"""Who belongs to the fleet, from three sources: the settings, the admin API and DNS.
+
+Where the settings and the admin API speak of the same worker, the later change wins. So a reload keeps an
+operator's changes, except those to workers that the reload itself changes.
+"""
+
+from app.runtime.settings import LiveSettings
+from app.settings import WorkerConfig
+from app.workers.fleet import Fleet
+from app.workers.worker import ResolvedConfig
+
+
+class Membership:
+    def __init__(self, fleet: Fleet, settings: LiveSettings) -> None:
+        self.entries: dict[str, WorkerConfig] = {}  # By URL. A `dns+` entry stands for any number of workers.
+        self.addresses: dict[str, tuple[str, ...]] = {}  # The last good look-up, by the entry's URL.
+        self.lookup_problems: dict[str, str] = {}
+        self._fleet = fleet
+        self._settings = settings
+        self._configured: dict[str, WorkerConfig] = {}
+        self._edits: dict[str, WorkerConfig | None] = {}  # By URL. None is a removal.
+        settings.changed.subscribe(self.follow_settings)
+
+    def follow_settings(self) -> None:
+        before, after = self._configured, {entry.url: entry for entry in self._settings.current.workers}
+        self._configured = after
+        self._edits = {url: edit for url, edit in self._edits.items() if before.get(url) == after.get(url)}
+        self._apply()
+
+    def was_added(self, url: str) -> bool:
+        return self._edits.get(url) is not None
+
+    def add(self, entry: WorkerConfig) -> None:
+        self._edits[entry.url] = entry
+        self._apply()
+
+    def remove(self, url: str) -> None:
+        self._edits[url] = None
+        if url not in self._configured:
+            del self._edits[url]
+        self._apply()
+
+    def resolved(self, url: str, addresses: tuple[str, ...]) -> None:
+        self.lookup_problems.pop(url, None)
+        self.addresses[url] = addresses
+        self._apply()
+
+    def lookup_failed(self, url: str, problem: str) -> None:
+        self.lookup_problems[url] = problem
+
+    def _apply(self) -> None:
+        self.entries = {url: entry for url, entry in (self._configured | self._edits).items() if entry}
+        names = {url for url, entry in self.entries.items() if entry.dns}
+        self.addresses = {url: found for url, found in self.addresses.items() if url in names}
+        self.lookup_problems = {url: text for url, text in self.lookup_problems.items() if url in names}
+        # An address that is reached in two ways is one worker, and its own entry says most about it.
+        members = {url: entry for url, entry in self.entries.items() if not entry.dns}
+        for url, entry in self.entries.items():
+            for address in self.addresses.get(url, ()):
+                member = ResolvedConfig.at(address, entry)
+                members.setdefault(member.url, member)
+        self._fleet.set_members(members.values(), awaits_addresses=bool(names - self.addresses.keys()))

@@ -1,0 +1,1 @@
+"""From the name that a client asked for to the pool that serves it."""

@@ -1,0 +1,62 @@
+"""The names that clients may ask for: the workers' models, and their aliases."""
+
+import logging
+
+from app.errors import InvalidRequest, ModelNotFound, NoWorkerAvailable
+from app.runtime.settings import LiveSettings
+from app.tenants.tenant import Tenant
+from app.workers.fleet import Fleet, ModelPool
+
+log = logging.getLogger("tidegate")
+
+
+class ModelCatalog:
+    def __init__(self, fleet: Fleet, settings: LiveSettings) -> None:
+        self._fleet = fleet
+        self._settings = settings
+        self._checked: object = None
+        fleet.changed.subscribe(self._warn_unknown_models)
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self._fleet.pools, *self._settings.current.aliases]))
+
+    def resolve(self, name: str | None, tenant: Tenant) -> ModelPool:
+        """The pool that a request's `model` means. One that the tenant may not use does not exist."""
+        pool = (
+            self._only_pool() if name is None else self._pool(self._settings.current.aliases.get(name, name))
+        )
+        if pool is None and (name is None or self._fleet.starting):
+            raise NoWorkerAvailable(
+                "No worker that is up serves this model, but not every worker has started."
+            )
+        if pool is None or not tenant.may_use(name, pool.model, pool.model.removesuffix(":latest")):
+            raise model_not_found(name or "")
+        return pool
+
+    def _only_pool(self) -> ModelPool | None:
+        served = [pool for pool in self._fleet.pools.values() if pool.workers]
+        if len(served) > 1:
+            raise InvalidRequest("Several models are served, so `model` is required.", param="model")
+        return served[0] if served else None
+
+    def _pool(self, model: str) -> ModelPool | None:
+        pools = self._fleet.pools
+        return pools.get(model) or pools.get(f"{model}:latest")  # As Ollama lists `model`.
+
+    def _warn_unknown_models(self) -> None:
+        """A misspelt model is valid as a setting. It shows only once every worker has been up."""
+        fleet, settings = self._fleet, self._settings.current
+        if settings is self._checked or not fleet.pools or fleet.starting:
+            return
+        self._checked = settings
+        allowed = {name for tenant in settings.tenants for name in tenant.models or ()}
+        for name in sorted(allowed - settings.aliases.keys() | set(settings.aliases.values())):
+            if self._pool(name) is None:
+                facts = {"model": name, "served": list(fleet.pools)}
+                log.warning("an alias or a tenant names a model that no worker serves", extra=facts)
+
+
+def model_not_found(name: str) -> ModelNotFound:
+    return ModelNotFound(
+        f"The model {name[:200]!r} does not exist. GET /v1/models lists them.", param="model"
+    )

@@ -1,0 +1,64 @@
+"""What one request's failures say about its workers.
+
+A failed connect is always the worker's. Any other fault may be the request's own doing, so it is held
+against the worker only if another worker then served the request, or no other was asked.
+"""
+
+from typing import Self
+
+from app.errors import (
+    ConnectFailed,
+    ConnectRefused,
+    GatewayError,
+    ModelGone,
+    ResponseTimeout,
+    WorkerBusy,
+    WorkerFault,
+)
+from app.protocol.request import Request
+from app.workers.health import HealthTracker
+from app.workers.worker import Worker
+
+
+class FailureAttribution:
+    __slots__ = ("_health", "_request", "_suspects")
+
+    def __init__(self, request: Request, health: HealthTracker) -> None:
+        self._request = request
+        self._health = health
+        self._suspects: list[tuple[Worker, float]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if len(self._suspects) == 1:
+            self.request_is_sound()
+
+    def suspect(self, worker: Worker) -> None:
+        """It has gone quiet, which a probe may explain."""
+        self._health.request_probe(worker)
+
+    def failed(self, worker: Worker, began: float, failure: GatewayError) -> None:
+        """Called before the slot is given back, so that the next in line does not meet the same fate."""
+        if isinstance(failure, WorkerBusy):
+            self._health.back_off(worker)
+        elif isinstance(failure, WorkerFault | ModelGone) and not isinstance(failure, ResponseTimeout):
+            on_trial = self._health.note_failure(worker)
+            if isinstance(failure, ConnectFailed):
+                self._health.strike(worker, failure.detail, refusing=isinstance(failure, ConnectRefused))
+            elif on_trial and not self._suspects:  # At once, or the next in line would be its next trial.
+                self._health.count_failure(worker, hash(self._request.body), began)
+            else:
+                self._suspects.append((worker, began))
+
+    def request_is_sound(self) -> None:
+        """A worker has begun to answer it, so the earlier failures were their workers' own."""
+        while self._suspects:
+            worker, began = self._suspects.pop()
+            self._health.count_failure(worker, hash(self._request.body), began)
+
+    def succeeded(self, worker: Worker, began: float) -> None:
+        if self._suspects:
+            self.request_is_sound()
+        self._health.count_success(worker, began)

@@ -1,0 +1,69 @@
+"""Runs the continuation probe in the background, on each worker and model for which it has not yet told."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from app.admission.semaphore import AdmissionSemaphore
+from app.errors import GatewayError
+from app.protocol.endpoints import CHAT, COMPLETIONS, Endpoint
+from app.router.continuation_probe import ProbeInconclusive, can_continue
+from app.runtime.settings import LiveSettings
+from app.runtime.tasks import TaskPerKey
+from app.upstream.client import WorkerClient
+from app.upstream.clients import WorkerClients
+from app.workers.capabilities import Capabilities
+from app.workers.fleet import Fleet, ModelPool
+from app.workers.worker import Worker
+
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 300.0
+
+log = logging.getLogger("tidegate")
+
+
+class ContinuationProber(TaskPerKey[Worker]):
+    def __init__(
+        self,
+        fleet: Fleet,
+        capabilities: Capabilities,
+        admission: AdmissionSemaphore,
+        clients: WorkerClients,
+        settings: LiveSettings,
+    ) -> None:
+        super().__init__(fleet.changed, lambda: filter(self._untold, fleet.workers.values()), self._examine)
+        self._fleet, self._capabilities, self._admission = fleet, capabilities, admission
+        self._clients, self._settings = clients, settings
+
+    def _untold(self, worker: Worker) -> list[tuple[ModelPool, Endpoint]]:
+        if not worker.serving or not self._settings.current.migration_limit:
+            return []
+        return [
+            (pool, endpoint)
+            for pool in map(self._fleet.pools.__getitem__, worker.models)
+            if len(pool.workers) > 1  # A lone worker has nobody's answers to continue.
+            for endpoint in (CHAT, COMPLETIONS)
+            if self._capabilities.continues(worker, pool.model, endpoint.name) is None
+        ]
+
+    async def _examine(self, worker: Worker) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            for pool, endpoint in self._untold(worker):
+                with suppress(ProbeInconclusive, GatewayError, TimeoutError):
+                    verdict = await can_continue(partial(self._in_a_slot, pool, worker), pool.model, endpoint)
+                    facts = {"worker": worker.name, "model": pool.model, "endpoint": endpoint.name}
+                    log.info("continuation probed", extra=facts | {"continues": verdict})
+                    self._capabilities.record(worker, pool.model, endpoint.name, verdict)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    @asynccontextmanager
+    async def _in_a_slot(self, pool: ModelPool, worker: Worker) -> AsyncIterator[WorkerClient]:
+        with self._admission.acquire_for_probe(pool, worker, LONGEST_PAUSE) as permit:
+            await self._admission.wait(permit)
+            if not worker.has_loaded(pool.model):
+                raise ProbeInconclusive
+            yield self._clients[worker]

@@ -1,0 +1,55 @@
+"""From a client's request to a job: which model, how much work, and what ties it to earlier ones."""
+
+from dataclasses import dataclass
+
+from app.accounting.account import Accounts
+from app.accounting.record import Record
+from app.admission.permit import SlotRequest
+from app.balancing.balancer import Affinity
+from app.errors import InvalidRequest
+from app.models.catalog import ModelCatalog
+from app.protocol.prefill import obstacle_in
+from app.protocol.request import Request
+from app.protocol.stored import reference_in
+from app.protocol.transcript import Transcript
+from app.router.job import Client, Job
+from app.router.response_owners import ResponseOwners
+from app.runtime.settings import LiveSettings
+from app.tenants.tenant import Tenant
+
+
+@dataclass(frozen=True, slots=True)
+class JobBuilder:
+    catalog: ModelCatalog
+    accounts: Accounts
+    owners: ResponseOwners
+    settings: LiveSettings
+
+    async def build(self, client: Client, request: Request, tenant: Tenant, record: Record) -> Job:
+        """Fills in the record's labels and workload."""
+        record.stream = request.stream
+        reference = reference_in(request)
+        owner = await self.owners.find(reference, tenant.identity) if reference else None
+        pool = self.catalog.resolve(request.model or (owner.model if owner else None), tenant)
+        if tenant.models is not None and sum(name.lower() == "model" for name in request.fields) > 1:
+            # Ollama reads member names in any case, and would serve whichever came last.
+            raise InvalidRequest("`model` is given more than once.", param="model")
+        record.model = pool.model
+        record.workload = request.prompt.tokens
+        affinity = None
+        if request.endpoint.limit_fields:
+            record.workload += self.accounts[pool.model].expected_output(request.output_limit)
+            affinity = Affinity(
+                request.prompt.pieces, client.headers.get(b"x-session-id") or request.cache_key
+            )
+        priority = tenant.priority_for(client.headers.get(b"x-tidegate-priority"))
+        eligible = (lambda worker: worker.config.url == owner.worker_url) if owner else None
+        slot_request = SlotRequest(pool, tenant, priority, record, request.prompt.tokens, affinity, eligible)
+        owners = self.owners if request.endpoint.stores and request.get("store") is not False else None
+        transcript = Transcript(self._obstacle(request) if request.stream else None)
+        return Job(client, request, record, slot_request, transcript, reference, owners)
+
+    def _obstacle(self, request: Request) -> str | None:
+        if request.endpoint.stream != "choices":
+            return "endpoint"
+        return obstacle_in(request) if self.settings.current.migration_limit else "disabled"

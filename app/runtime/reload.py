@@ -1,0 +1,131 @@
+"""Reads the settings again on SIGHUP, and when the config file or a CA file has changed.
+
+Files are compared by content, which sees through a swapped symlink and needs no notifications.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.tasks import wait_for
+from app.settings import Settings, SettingsError
+
+POLL = 1.0  # A change counts once two polls in a row have seen the same bytes.
+RETRY = 10.0  # After a refusal, whose cause may be a secrets file that has yet to be mounted.
+NEEDS_RESTART = ("host", "port", "keep_alive", "cors_origins", "redis_url", "metrics_prefix")
+
+log = logging.getLogger("tidegate")
+
+Contents = dict[Path, bytes | None]
+
+
+class Reloader:
+    def __init__(self, settings: LiveSettings, load: Callable[[], Settings] | None, clock: Clock) -> None:
+        self.counts = {"success": 0, "error": 0}
+        self.problem: str | None = None  # Why the last reload was refused.
+        self._settings = settings
+        self._load = load
+        self._clock = clock
+        self._has_admin = settings.configured.admin_key is not None
+        self._asked = asyncio.Event()
+        self._handled = _contents(self._files()) if load else {}
+
+    @contextlib.contextmanager
+    def on_sighup(self) -> Iterator[None]:
+        if not (self._load and hasattr(signal, "SIGHUP")) or (
+            threading.current_thread() != threading.main_thread()
+        ):
+            yield
+            return
+        loop = asyncio.get_running_loop()
+        previous = signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(self._asked.set))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGHUP, previous)
+
+    async def run(self) -> None:
+        last, tried = self._handled, self._clock.now()
+        while self._load:
+            await wait_for(self._asked, POLL)
+            asked = self._asked.is_set()
+            self._asked.clear()
+            seen = await asyncio.to_thread(_contents, self._files())
+            news = asked or seen != self._handled
+            retry = self.problem is not None and self._clock.now() - tried >= RETRY
+            if asked or (seen == last and (news or retry)):
+                await self._reload(self._load, seen, news=news)
+                tried = self._clock.now()
+            last = seen
+
+    async def _reload(self, load: Callable[[], Settings], seen: Contents, *, news: bool) -> None:
+        try:
+            settings = await asyncio.to_thread(load)
+            if await asyncio.to_thread(_contents, list(seen)) != seen:
+                return  # It was written to meanwhile, which the next polls will see.
+            self._check(settings, seen)
+            self._apply(settings)
+        except SettingsError as error:
+            self._refuse(str(error), seen, news=news)
+        except Exception as error:  # Its text could quote the file, and so a key.
+            self._refuse(f"the settings could not be used: {type(error).__name__}", seen, news=news)
+        else:
+            files = self._files()
+            unseen = await asyncio.to_thread(_contents, [path for path in files if path not in seen])
+            self._handled = {path: (seen | unseen)[path] for path in files}
+
+    def _check(self, new: Settings, seen: Contents) -> None:
+        """What is left of a file that was cut short is often valid."""
+        old = self._settings.configured
+        if new.config and seen.get(new.config) == _BLANK:
+            raise SettingsError(f"{new.config} is empty; write {{}} in it if that is meant")
+        if old.workers and not new.workers:
+            raise SettingsError("no worker would be left; name one, or restart if that is meant")
+        if (old.api_keys or old.tenants) and not (new.api_keys or new.tenants):
+            raise SettingsError("no client key would be left, so anyone could call; restart if that is meant")
+
+    def _refuse(self, problem: str, seen: Contents, *, news: bool) -> None:
+        self._handled = seen
+        if news or problem != self.problem:
+            self.problem = problem
+            self.counts["error"] += 1
+            log.warning("reload refused; the old settings stay", extra={"cause": problem})
+
+    def _apply(self, read: Settings) -> None:
+        old = self._settings.configured
+        fixed = NEEDS_RESTART if self._has_admin else (*NEEDS_RESTART, "admin_key")
+        if held := {name: getattr(old, name) for name in fixed if getattr(read, name) != getattr(old, name)}:
+            log.warning("some settings need a restart", extra={"settings": list(held)})
+        new = read.model_copy(update=held)
+        self._settings.reload(new)
+        self.problem = None
+        self.counts["success"] += 1
+        log.info("reloaded", extra={"changed": [name for name, value in new if value != getattr(old, name)]})
+
+    def _files(self) -> list[Path]:
+        settings = self._settings.configured
+        named = [settings.config, settings.worker_ca_file, *(entry.ca_file for entry in settings.workers)]
+        return [path for path in dict.fromkeys(named) if path is not None]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content.strip()).digest()
+
+
+_BLANK = _digest(b"")
+
+
+def _contents(paths: list[Path]) -> Contents:
+    contents: Contents = dict.fromkeys(paths)
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if path.is_file():  # Reading a pipe would wait for a writer.
+                contents[path] = _digest(path.read_bytes())
+    return contents

@@ -1,0 +1,54 @@
+"""One timer for every time limit, so that neither a request nor a token needs its own."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from app.errors import GatewayError, verdict
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+
+LONGEST_TICK = 0.2
+SHORTEST_TICK = 0.005
+
+
+class TimeLimited(Protocol):
+    def check_time_limits(self, now: float) -> None: ...
+
+    def cancel(self, error: GatewayError) -> None: ...
+
+
+class Ticker:
+    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+        self.watched: set[TimeLimited] = set()
+        self.lag = 0.0  # How late the last tick was: how long a ready task waits for the event loop.
+        self._settings = settings
+        self._clock = clock
+
+    async def run(self, *on_tick: Callable[[], None]) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            pause = self._period()
+            due = self._clock.now() + pause
+            await asyncio.sleep(pause)
+            now = self._clock.now()
+            self.lag = max(0.0, now - due)
+            for callback in on_tick:
+                loop.call_soon(callback)
+            self._check_all(now)
+
+    def _period(self) -> float:
+        """Short enough for the shortest limit."""
+        settings = self._settings.current
+        limits = settings.stall_timeout, settings.response_timeout, settings.heartbeat_interval
+        return max(SHORTEST_TICK, min(LONGEST_TICK, min(filter(None, limits)) / 4))
+
+    def _check_all(self, now: float) -> None:
+        for watched in list(self.watched):
+            try:
+                watched.check_time_limits(now)
+            except Exception as error:  # One request's bug must not stop every other's timeouts.
+                self.watched.discard(watched)
+                watched.cancel(verdict(error))
+                context = {"message": "a time-limit check failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(context)

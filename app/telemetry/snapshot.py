@@ -1,0 +1,85 @@
+"""The gateway's state at one instant, as plain values. `/metrics`, `/load` and the admin API all read this.
+
+Each field is copied by name, so no key can come along.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from app.accounting.record import Outcome
+
+WorkerPhase = Literal["starting", "up", "down", "draining", "drained", "removed"]
+
+
+class WorkerView(BaseModel):
+    name: str
+    url: str
+    source: Literal["config", "admin", "dns"]
+    state: WorkerPhase
+    engine: str
+    models: list[str]
+    slots: int
+    usable_slots: int = Field(description="Those that this replica may use now.")
+    active: int
+    busy: bool = Field(description="It says that it is full, and gets nothing new.")
+    moving: bool = Field(description="Its requests move away as soon as they can.")
+    breaker: Literal["closed", "open", "trial"]
+    problem: str | None
+    continues: dict[str, bool | None] = Field(
+        description="By model: whether it can finish another worker's chat. Null until a probe has told."
+    )
+
+
+class WorkerSnapshot(WorkerView):
+    """With what only the metrics show."""
+
+    up: bool
+    share: int
+    connections: dict[str, int]  # By state.
+
+
+class NameView(BaseModel):
+    """A `dns+` entry."""
+
+    name: str
+    url: str
+    addresses: list[str]
+    problem: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class AccountSnapshot:
+    active: int
+    pending_tokens: int
+    requests: dict[Outcome, int]
+    workload: dict[Outcome, int]
+    throughput: tuple[float, float]  # Requests and tokens a second.
+
+
+@dataclass(frozen=True, slots=True)
+class PoolSnapshot:
+    workers: int
+    slots: int
+    running: int
+    queued: int
+    queue_size: int
+    estimated_wait: float
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    time: float
+    ready: bool
+    accounts: dict[str, AccountSnapshot]  # By model, and for the requests that named no known one.
+    pools: dict[str, PoolSnapshot]
+    workers: list[WorkerSnapshot]
+    dns: list[NameView]
+    tenants: list[str]
+    client_keys: bool
+    max_concurrency: int | None
+    buffered_bytes: int
+    reloads: dict[str, int]  # By status.
+    reload_problem: str | None
+    cluster: tuple[bool, int] | None  # Whether Redis answers, and the number of replicas.

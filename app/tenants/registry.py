@@ -1,0 +1,58 @@
+"""From a key to its tenant."""
+
+import hashlib
+import hmac
+import secrets
+
+from pydantic import SecretStr
+
+from app.errors import InvalidApiKey
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.tenants.tenant import Tenant
+
+ANONYMOUS = "anonymous"
+
+
+class TenantRegistry:
+    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+        self.tenants: dict[str, Tenant] = {}
+        self._by_digest: dict[bytes, Tenant] = {}
+        self._salt = secrets.token_bytes(32)
+        self._settings = settings
+        self._clock = clock
+        self._follow_settings()
+        settings.changed.subscribe(self._follow_settings)
+
+    def _follow_settings(self) -> None:
+        settings = self._settings.current
+        entries = [(config.name, config.keys, config) for config in settings.tenants]
+        plain = [(f"key-{position}", (key,), None) for position, key in enumerate(settings.api_keys, 1)]
+        known, self.tenants, self._by_digest = self.tenants, {}, {}
+        for name, keys, config in [*entries, *plain] or [(ANONYMOUS, (), None)]:
+            identity = _identity_of(keys[0]) if keys and config is None else name
+            tenant = known.get(name)
+            if tenant is None or tenant.identity != identity:
+                tenant = Tenant(name, self._clock, identity)
+            self.tenants[name] = tenant
+            tenant.configure(config)
+            self._by_digest |= {self._digest(key.get_secret_value().encode()): tenant for key in keys}
+
+    def authenticate(self, key: bytes | None) -> Tenant:
+        if not self._by_digest:
+            return self.tenants[ANONYMOUS]
+        if not key:
+            raise InvalidApiKey("No API key was given. Send it as `Authorization: Bearer KEY`.")
+        tenant = self._by_digest.get(self._digest(key))
+        if tenant is None:
+            raise InvalidApiKey("The API key is not valid.")
+        return tenant
+
+    def _digest(self, key: bytes) -> bytes:
+        """Only salted digests are compared, so the time taken tells nothing about any key."""
+        return hmac.digest(self._salt, key, "sha256")
+
+
+def _identity_of(key: SecretStr) -> str:
+    """`key-N` will not do: when a key is revoked, the next one inherits its position."""
+    return f"key:{hashlib.sha256(key.get_secret_value().encode()).hexdigest()[:16]}"

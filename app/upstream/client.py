@@ -1,0 +1,126 @@
+"""The way to one worker: its address, its credentials and its connections."""
+
+import asyncio
+import base64
+import ssl
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import httpx
+
+from app.protocol import fastjson
+from app.protocol.request import WorkerRequest
+from app.runtime.clock import Clock
+from app.settings import Settings
+from app.upstream.messages import Headers, Outgoing
+from app.upstream.native import NativeConnection
+from app.upstream.pool import Connection, ConnectionPool
+from app.upstream.reply import Reply, translate
+from app.upstream.stock import StockConnection, proxy_for
+from app.workers.worker import Worker
+
+_MAX_SIDE_REPLY_BYTES = 64 * 2**20
+
+
+class WorkerClient:
+    def __init__(
+        self,
+        worker: Worker,
+        settings: Settings,
+        tls: ssl.SSLContext,
+        clock: Clock,
+        closing: set[asyncio.Task[None]],
+    ) -> None:
+        self.worker = worker
+        self._closing = closing
+        self._url = lru_cache(maxsize=32)(lambda target: httpx.URL(worker.config.url + target))
+        self.configure(settings, tls)
+        # Each idle connection ties up one of llama-server's few HTTP threads.
+        self.pool = ConnectionPool(self.connect, lambda: worker.capacity.slots - len(self.pool.active), clock)
+        # A probe always connects afresh, which is how a worker that has stopped listening is noticed.
+        self._probe_pool = ConnectionPool(self.connect, lambda: 0, clock)
+        self.transport: httpx.AsyncBaseTransport = self.pool
+
+    def connect(self) -> Connection:
+        return self._new_connection()
+
+    async def send(
+        self,
+        request: WorkerRequest,
+        headers: Headers,
+        *,
+        keep_alive: bool = True,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> Reply:
+        headers, extensions, body = self._headers + headers, self._extensions, request.body
+        if request.method == "POST":
+            headers += ((b"content-type", request.content_type), (b"content-length", b"%d" % len(body)))
+        if not keep_alive:
+            headers.append((b"connection", b"close"))
+            extensions = extensions | {"keep_alive": False}
+        outgoing = Outgoing(request.method, self._url(request.target), headers, body, extensions)
+        try:
+            return Reply(await (transport or self.transport).handle_async_request(outgoing))
+        except httpx.TransportError as error:
+            raise translate(error) from error
+
+    async def ask(self, path: str, question: dict[str, Any]) -> tuple[int, Any]:
+        """A small JSON call of the gateway's own: the status, and the value or None."""
+        status, body = await _whole(
+            await self.send(WorkerRequest("POST", path, fastjson.dumps(question)), [])
+        )
+        return status, json_or_none(body)
+
+    async def probe(self, path: str) -> tuple[int, bytes]:
+        request = WorkerRequest("GET", path, b"")
+        return await _whole(await self.send(request, [], keep_alive=False, transport=self._probe_pool))
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def is_configured_by(self, settings: Settings) -> bool:
+        return self._config is self.worker.config and self._settings is settings
+
+    def configure(self, settings: Settings, tls: ssl.SSLContext) -> None:
+        config = self._config = self.worker.config
+        self._settings = settings
+        root = httpx.URL(self.worker.config_url)
+        self._extensions: dict[str, Any] = {"sni_hostname": root.raw_host.decode()}
+        self._headers = [
+            (b"host", root.netloc),
+            (b"accept-encoding", b"identity"),
+            (b"user-agent", b"tidegate"),
+        ]
+        self.addresses = [config.url, str(root), httpx.URL(config.url).netloc.decode(), root.netloc.decode()]
+        self.secrets: list[str] = []
+        if config.basic_auth and not config.key:
+            login = config.basic_auth.get_secret_value()
+            self._authorize("Basic", base64.b64encode(login.encode()).decode())
+            self.secrets.append(login)
+        elif key := config.key or settings.worker_api_key:
+            self._authorize("Bearer", key.get_secret_value())
+        timeout = self.connect_timeout = settings.connect_timeout
+        self._new_connection: Callable[[], Connection] = (
+            partial(StockConnection, tls, timeout, proxy_for(root), self._closing)
+            if settings.transport == "httpx"
+            else partial(NativeConnection, tls, timeout)
+        )
+
+    def _authorize(self, scheme: str, secret: str) -> None:
+        self._headers.append((b"authorization", f"{scheme} {secret}".encode()))
+        self.secrets.append(secret)
+
+
+async def _whole(reply: Reply) -> tuple[int, bytes]:
+    chunks: list[bytes] = []
+    async with reply:
+        await reply.read_into(chunks, _MAX_SIDE_REPLY_BYTES)
+    return reply.status, b"".join(chunks)
+
+
+def json_or_none(body: bytes) -> Any:
+    try:
+        return fastjson.loads(body)
+    except ValueError:
+        return None

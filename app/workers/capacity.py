@@ -1,0 +1,61 @@
+"""The one writer of a worker's capacity: how many requests it may be given now."""
+
+from collections.abc import Mapping
+
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.signal import Signal
+from app.workers.fleet import Fleet
+from app.workers.worker import Capacity, Worker
+
+OVERALL = "*"  # Stands for MAX_CONCURRENCY where workers' URLs stand for their slots.
+
+
+class CapacityPlanner:
+    def __init__(self, fleet: Fleet, settings: LiveSettings, clock: Clock) -> None:
+        self.overall_limit = settings.current.max_concurrency
+        self.changed = Signal()  # Follows every change of the fleet too, once the limits are up to date.
+        self._fleet = fleet
+        self._settings = settings
+        self._clock = clock
+        self._shares: Mapping[str, int] | None = {} if settings.current.redis_url else None
+        fleet.changed.subscribe(lambda: self.update(announce=True))
+
+    def share(self, resource: str) -> int:
+        return self._shares.get(resource, 0) if self._shares else 0
+
+    def set_shares(self, shares: Mapping[str, int]) -> None:
+        """This replica's part of each worker, and of `OVERALL`. Requests that are running go on."""
+        if shares != self._shares:
+            self._shares = shares
+            self.update(announce=True)
+
+    def update(self, *, announce: bool = False) -> None:
+        """Also due on each tick: back-offs, breakers and slow starts run out with time."""
+        settings, shares, now = self._settings.current, self._shares, self._clock.now()
+        self.overall_limit = (shares or {}).get(OVERALL, settings.max_concurrency)
+        for url, worker in self._fleet.workers.items():
+            chosen = worker.config.slots or settings.worker_concurrency
+            slots = chosen or worker.engine.slots or worker.engine.dialect.slots
+            allowed = self._allowed(worker, slots, now)
+            capacity = Capacity(slots, allowed, allowed if shares is None else min(allowed, self.share(url)))
+            if capacity != worker.capacity:
+                worker.capacity, announce = capacity, True
+        if announce:
+            self.changed.emit()
+
+    def _allowed(self, worker: Worker, slots: int, now: float) -> int:
+        if not worker.serving or worker.health.is_busy(now):
+            return 0
+        allowed = worker.health.breaker.allows(slots, now)
+        return allowed if allowed == slots or self._has_stand_ins(worker, now) else slots
+
+    def _has_stand_ins(self, worker: Worker, now: float) -> bool:
+        """A breaker only steers requests to better workers. With none, a doubtful one beats no worker."""
+        return all(
+            any(
+                other is not worker and other.health.breaker.state(now) == "closed"
+                for other in self._fleet.pools[model].serving
+            )
+            for model in worker.models
+        )

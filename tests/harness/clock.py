@@ -1,0 +1,11 @@
+from app.runtime.clock import Clock
+
+
+class VirtualClock(Clock):
+    """It moves only when a test sets `time`."""
+
+    def __init__(self, time=0.0):
+        self.time = time
+
+    def now(self):
+        return self.time
