@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from app.errors import Disconnected, MalformedReply, WorkerFault
-from app.upstream.client import WorkerClient, json_or_none
+from app.protocol.fastjson import loads_or_none
+from app.upstream.client import WorkerClient
 from app.workers.dialects import DIALECTS, GENERIC, Dialect
 from app.workers.worker import EngineInfo
 
@@ -95,13 +96,13 @@ async def _has_signature(client: WorkerClient, dialect: Dialect, path: str, name
 
 
 def _member(status: int, body: bytes, name: str) -> Any:
-    value = json_or_none(body)
+    value = loads_or_none(body)
     return value.get(name) if status == 200 and isinstance(value, dict) else None
 
 
 async def _cards(client: WorkerClient, path: str, member: str, *, required: bool) -> list[dict[str, Any]]:
     status, body = await client.probe(path)
-    listing = json_or_none(body)
+    listing = loads_or_none(body)
     if status == 200 and isinstance(listing, dict) and member in listing:
         cards = listing[member]
         return [card for card in cards if isinstance(card, dict)] if isinstance(cards, list) else []

@@ -30,6 +30,13 @@ def loads(data: bytes | Raw) -> Any:
         return _lenient(bytes(data))
 
 
+def loads_or_none(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
 def dumps(value: Any) -> bytes:
     try:
         return _encode(value)

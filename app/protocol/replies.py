@@ -46,10 +46,7 @@ class Garbled(Exception):
 
 
 def read_error(body: bytes) -> ErrorBody:
-    try:
-        outer = fastjson.loads(body)
-    except ValueError:
-        outer = None
+    outer = fastjson.loads_or_none(body)
     if not isinstance(outer, dict):
         return ErrorBody(body.decode(errors="replace").strip())
     inner = outer.get("error")

@@ -74,7 +74,7 @@ class Attempt:
             remainder = continuation.remainder(self._worker, delivered)
         request = self._codec.prepare(remainder)
         keep_alive = not job.request.stream or self._worker.engine.dialect.reuses_after_stream
-        async with await upstream.send(request, self._headers(), keep_alive=keep_alive) as reply:
+        with await upstream.send(request, self._headers(), keep_alive=keep_alive) as reply:
             return await self._relay.run(reply, request.body, keep_alive)
 
     def _headers(self) -> list[tuple[bytes, bytes]]:

@@ -7,7 +7,7 @@ different places, and has to write what followed at two of three. This needs no 
 import asyncio
 import re
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
 from app.errors import EndpointNotSupported, RefusedByWorker, WorkerFault
@@ -87,27 +87,22 @@ async def _generate(access: WorkerAccess, request: Request, rest: Remainder | No
     """None if the worker refuses. It is streamed, as a real continuation would be."""
     codec = ChunkCodec(request, request.model or "", Transcript(None))
     sent, headers = codec.prepare(rest), [(b"x-request-id", b"tidegate-continuation-probe")]
-    async with (
-        access() as client,
-        asyncio.timeout(TIMEOUT),
-        await client.send(sent, headers, keep_alive=False) as reply,
-    ):
-        if reply.status != 200:
-            chunks: list[bytes] = []
-            await reply.read_into(chunks, ERROR_BYTES)
-            error = classify(client, reply.status, b"".join(chunks), sent.body)
-            if isinstance(error, RefusedByWorker | EndpointNotSupported):
-                return None
-            raise ProbeInconclusive
-        codec.start(reply.content_type)
-        try:
-            while not codec.done and (chunk := await reply.read()):
-                list(codec.feed(chunk))
-        except (ErrorInReply, Garbled, WorkerFault):
-            raise ProbeInconclusive from None
-        if codec.streaming and not codec.complete:
-            raise ProbeInconclusive
-    return codec.transcript
+    async with access() as client, asyncio.timeout(TIMEOUT):
+        with await client.send(sent, headers, keep_alive=False) as reply:
+            if reply.status != 200:
+                chunks: list[bytes] = []
+                await reply.read_into(chunks, ERROR_BYTES)
+                error = classify(client, reply.status, b"".join(chunks), sent.body)
+                if isinstance(error, RefusedByWorker | EndpointNotSupported):
+                    return None
+                raise ProbeInconclusive
+            codec.start(reply.content_type)
+            with suppress(ErrorInReply, Garbled, WorkerFault):
+                while not codec.done and (chunk := await reply.read()):
+                    list(codec.feed(chunk))
+                if codec.complete or not codec.streaming:
+                    return codec.transcript
+    raise ProbeInconclusive
 
 
 def cut_points(text: str) -> list[int]:

@@ -12,8 +12,8 @@ from app.router.job import ClientSocket, Job
 from app.router.response_owners import ResponseOwner
 from app.runtime.clock import Clock
 from app.upstream.client import WorkerClient
+from app.upstream.connection import Tap
 from app.upstream.failures import classify, excerpt
-from app.upstream.pool import Tap
 from app.upstream.reply import Reply
 
 LINGER = 0.05  # For the end of the HTTP body after the last event, which lets the connection be kept.

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,10 +13,10 @@ from app.protocol import fastjson
 from app.protocol.request import WorkerRequest
 from app.runtime.clock import Clock
 from app.settings import Settings
-from app.upstream.messages import Headers, Outgoing
+from app.upstream.connection import Connection, Headers, HttpRequest
 from app.upstream.native import NativeConnection
-from app.upstream.pool import Connection, ConnectionPool
-from app.upstream.reply import Reply, translate
+from app.upstream.pool import ConnectionPool
+from app.upstream.reply import Reply
 from app.upstream.stock import StockConnection, proxy_for
 from app.workers.worker import Worker
 
@@ -40,41 +40,23 @@ class WorkerClient:
         self.pool = ConnectionPool(self.connect, lambda: worker.capacity.slots - len(self.pool.active), clock)
         # A probe always connects afresh, which is how a worker that has stopped listening is noticed.
         self._probe_pool = ConnectionPool(self.connect, lambda: 0, clock)
-        self.transport: httpx.AsyncBaseTransport = self.pool
 
     def connect(self) -> Connection:
         return self._new_connection()
 
-    async def send(
-        self,
-        request: WorkerRequest,
-        headers: Headers,
-        *,
-        keep_alive: bool = True,
-        transport: httpx.AsyncBaseTransport | None = None,
-    ) -> Reply:
-        headers, extensions, body = self._headers + headers, self._extensions, request.body
-        if request.method == "POST":
-            headers += ((b"content-type", request.content_type), (b"content-length", b"%d" % len(body)))
-        if not keep_alive:
-            headers.append((b"connection", b"close"))
-            extensions = extensions | {"keep_alive": False}
-        outgoing = Outgoing(request.method, self._url(request.target), headers, body, extensions)
-        try:
-            return Reply(await (transport or self.transport).handle_async_request(outgoing))
-        except httpx.TransportError as error:
-            raise translate(error) from error
+    def send(self, request: WorkerRequest, headers: Headers, *, keep_alive: bool = True) -> Awaitable[Reply]:
+        return self.pool.send(self._http(request, headers, keep_alive))
 
     async def ask(self, path: str, question: dict[str, Any]) -> tuple[int, Any]:
         """A small JSON call of the gateway's own: the status, and the value or None."""
-        status, body = await _whole(
-            await self.send(WorkerRequest("POST", path, fastjson.dumps(question)), [])
-        )
-        return status, json_or_none(body)
+        request = WorkerRequest("POST", path, fastjson.dumps(question))
+        status, body = await _whole(await self.send(request, []))
+        return status, fastjson.loads_or_none(body)
 
     async def probe(self, path: str) -> tuple[int, bytes]:
-        request = WorkerRequest("GET", path, b"")
-        return await _whole(await self.send(request, [], keep_alive=False, transport=self._probe_pool))
+        return await _whole(
+            await self._probe_pool.send(self._http(WorkerRequest("GET", path, b""), [], False))
+        )
 
     def close(self) -> None:
         self.pool.close()
@@ -86,7 +68,7 @@ class WorkerClient:
         config = self._config = self.worker.config
         self._settings = settings
         root = httpx.URL(self.worker.config_url)
-        self._extensions: dict[str, Any] = {"sni_hostname": root.raw_host.decode()}
+        self._server_name = root.raw_host.decode()
         self._headers = [
             (b"host", root.netloc),
             (b"accept-encoding", b"identity"),
@@ -107,6 +89,16 @@ class WorkerClient:
             else partial(NativeConnection, tls, timeout)
         )
 
+    def _http(self, request: WorkerRequest, headers: Headers, keep_alive: bool) -> HttpRequest:
+        headers, body = self._headers + headers, request.body
+        if request.method == "POST":
+            headers += ((b"content-type", request.content_type), (b"content-length", b"%d" % len(body)))
+        if not keep_alive:
+            headers.append((b"connection", b"close"))
+        return HttpRequest(
+            request.method, self._url(request.target), headers, body, self._server_name, keep_alive
+        )
+
     def _authorize(self, scheme: str, secret: str) -> None:
         self._headers.append((b"authorization", f"{scheme} {secret}".encode()))
         self.secrets.append(secret)
@@ -114,13 +106,6 @@ class WorkerClient:
 
 async def _whole(reply: Reply) -> tuple[int, bytes]:
     chunks: list[bytes] = []
-    async with reply:
+    with reply:
         await reply.read_into(chunks, _MAX_SIDE_REPLY_BYTES)
     return reply.status, b"".join(chunks)
-
-
-def json_or_none(body: bytes) -> Any:
-    try:
-        return fastjson.loads(body)
-    except ValueError:
-        return None

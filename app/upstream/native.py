@@ -2,13 +2,12 @@
 
 import asyncio
 import ssl
-from typing import Self, cast
+from typing import cast
 
 import httptools
 import httpx
 
-from app.upstream.messages import Headers, Outgoing, raw_headers
-from app.upstream.pool import Tap
+from app.upstream.connection import Headers, HttpRequest, Tap
 
 MAX_HEAD_BYTES = 64 * 1024
 HIGH_WATER = 256 * 1024  # Unread bytes at which the worker is made to wait.
@@ -38,14 +37,13 @@ class NativeConnection(asyncio.Protocol):
     def reusable(self) -> bool:
         return self._complete and self._keep_alive and self._parser is not None and not self._chunks
 
-    async def exchange(self, request: httpx.Request) -> tuple[int, Headers]:
+    async def exchange(self, request: HttpRequest) -> tuple[int, Headers]:
         transport = self._transport or await self._connect(request)
         self.answered = self._complete = False
         self._status, self._headers, self._overhead = 0, [], 0
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
-        lines += map(b": ".join, raw_headers(request))
-        head = b"\r\n".join(lines) + b"\r\n\r\n"
-        body = request.body if isinstance(request, Outgoing) else request.read()
+        lines += map(b": ".join, request.headers)
+        head, body = b"\r\n".join(lines) + b"\r\n\r\n", request.body
         if self._failure is None and not transport.is_closing():  # uvloop raises on a closed one.
             # From Python 3.12, asyncio can spin on an empty buffer at the end.
             transport.writelines((head, body) if body else (head,))
@@ -53,17 +51,11 @@ class NativeConnection(asyncio.Protocol):
             await self._more()
         return self._status, self._headers
 
-    def body(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
+    async def read(self) -> bytes:
         chunks = self._chunks
         while not chunks:
             if self._complete:
-                raise StopAsyncIteration
+                return b""
             await self._more()
         data = b"".join(chunks)
         chunks.clear()
@@ -78,15 +70,14 @@ class NativeConnection(asyncio.Protocol):
         if self._transport is not None:
             self._transport.abort()
 
-    async def _connect(self, request: httpx.Request) -> asyncio.Transport:
+    async def _connect(self, request: HttpRequest) -> asyncio.Transport:
         url = request.url
-        host = url.raw_host.decode()
-        tls = self._tls if url.scheme == "https" else None
-        name = request.extensions.get("sni_hostname", host) if tls else None
+        tls, name = (self._tls, request.server_name) if url.scheme == "https" else (None, None)
+        host, port = url.raw_host.decode(), url.port or (443 if tls else 80)
         try:
             async with asyncio.timeout(self._connect_timeout):
                 transport, _ = await self._loop.create_connection(
-                    lambda: self, host, url.port or (443 if tls else 80), ssl=tls, server_hostname=name
+                    lambda: self, host, port, ssl=tls, server_hostname=name
                 )
         except TimeoutError as error:
             raise httpx.ConnectTimeout("timed out") from error

@@ -2,7 +2,7 @@
 
 import errno
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 import httpx
@@ -15,8 +15,7 @@ from app.errors import (
     MalformedReply,
     ResourceExhausted,
 )
-from app.upstream.messages import raw_headers
-from app.upstream.pool import Body, Tap
+from app.upstream.connection import Connection, Headers, Tap
 
 _INFLATE_STEP = 256 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -48,41 +47,39 @@ def _error_numbers(error: BaseException | None) -> set[int | None]:
 
 
 class Reply:
-    """Use it in `async with`. Leaving never waits, so cancellation cannot leak the connection."""
+    """Use it in `with`. An unfinished reply is then cut, never drained: closing is what stops the GPU."""
 
-    __slots__ = ("_chunks", "_stream", "content_type", "status")
-
-    def __init__(self, response: httpx.Response) -> None:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        self.status = response.status_code
-        self.content_type = b""
-        self._stream = response.stream
-        self._chunks = aiter(response.stream)
-        for name, value in raw_headers(response):
+    def __init__(
+        self,
+        status: int,
+        headers: Headers,
+        via: Connection,
+        release: Callable[[Connection, bool], None],
+        keep: bool,
+    ) -> None:
+        self.status, self.headers, self.content_type = status, headers, b""
+        self._connection, self._release, self._keep = via, release, keep
+        self._inflater: _Inflater | None = None
+        for name, value in headers:
             name = name.lower()
             if name == b"content-type":
                 self.content_type = value.partition(b";")[0].strip().lower()
             elif name == b"content-encoding" and (encoding := value.strip().lower()) in _COMPRESSED:
-                self._chunks = _Inflated(self._chunks, encoding)
+                self._inflater = _Inflater((self._inflater or via).read, encoding)
 
-    async def __aenter__(self) -> Self:
+    def __enter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._stream.aclose()
+    def __exit__(self, *_: object) -> None:
+        self._release(self._connection, self._keep)
 
     def attach(self, tap: Tap) -> None:
-        if isinstance(self._stream, Body) and not isinstance(self._chunks, _Inflated):
-            self._stream.attach(tap)
+        self._connection.tap = None if self._inflater else tap
 
     async def read(self) -> bytes:
         """The next bytes of the body, and none at its end."""
         try:
-            while not (chunk := await anext(self._chunks)):
-                pass
-            return chunk
-        except StopAsyncIteration:
-            return b""
+            return await (self._inflater or self._connection).read()
         except httpx.TransportError as error:
             raise translate(error) from error
 
@@ -96,29 +93,29 @@ class Reply:
                 raise MalformedReply(f"The worker's reply is larger than {limit} bytes.")
 
 
-class _Inflated:
+class _Inflater:
     """A body that was compressed though nobody asked, in steps of bounded size."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], encoding: bytes) -> None:
-        self._chunks = chunks
+    def __init__(self, source: Callable[[], Awaitable[bytes]], encoding: bytes) -> None:
+        self._source = source
         self._encoding = encoding
-        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
+    async def read(self) -> bytes:
         if self._encoding not in _INFLATABLE:
             name = self._encoding.decode()
             raise MalformedReply(f"The worker's reply has the encoding `{name}`, which was not asked for.")
-        pending = self._inflater.unconsumed_tail
-        if self._inflater.eof:  # Some servers begin a new gzip member at each flush.
-            pending = self._inflater.unused_data
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         try:
-            inflated = self._inflater.decompress(pending, _INFLATE_STEP)
-            if inflated or self._inflater.eof:
-                return inflated
-            return self._inflater.decompress(await anext(self._chunks), _INFLATE_STEP)
+            while True:
+                pending = self._zlib.unconsumed_tail
+                if self._zlib.eof:  # Some servers begin a new gzip member at each flush.
+                    pending, self._zlib = self._zlib.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+                inflated = self._zlib.decompress(pending, _INFLATE_STEP)
+                if not (inflated or self._zlib.eof):
+                    if not (chunk := await self._source()):
+                        return b""
+                    inflated = self._zlib.decompress(chunk, _INFLATE_STEP)
+                if inflated:
+                    return inflated
         except zlib.error as error:
             raise MalformedReply("The worker's compressed reply is corrupt.", detail=str(error)) from error

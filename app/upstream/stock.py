@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import httpx
 
-from app.upstream.messages import Headers
-from app.upstream.pool import Tap
+from app.upstream.connection import Headers, HttpRequest, Tap
 
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=None)
 
@@ -31,7 +30,7 @@ class StockConnection:
         self.answered = False
         self.tap: Tap | None = None
         self.reusable = False
-        self._transport = httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=proxy)
+        self.transport = httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=proxy)
         self._timeouts = {"connect": connect_timeout}
         self._closing = closing
         self._closed = False
@@ -39,41 +38,30 @@ class StockConnection:
         self._chunks: AsyncIterator[bytes] | None = None
         self._socket: Any = None
 
-    async def exchange(self, request: httpx.Request) -> tuple[int, Headers]:
+    async def exchange(self, request: HttpRequest) -> tuple[int, Headers]:
         self.answered = self.reusable = False
-        request.extensions = {**request.extensions, "timeout": self._timeouts, "trace": self._trace}
-        try:
-            response = await self._transport.handle_async_request(request)
-        except ssl.SSLError as error:  # httpx lets these through untranslated.
-            raise httpx.ReadError(str(error)) from error
-        except httpx.RemoteProtocolError as error:
-            told = _told_apart(error)
-            self.answered = isinstance(told, httpx.RemoteProtocolError)
-            raise told from error
+        options = {"timeout": self._timeouts, "trace": self._trace, "sni_hostname": request.server_name}
+        body = httpx.ByteStream(request.body)
+        sent = httpx.Request(
+            request.method, request.url, headers=request.headers, stream=body, extensions=options
+        )
+        with self._precise_errors():
+            response = await self.transport.handle_async_request(sent)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self.answered = True
         self._stream, self._chunks = response.stream, aiter(response.stream)
         return response.status_code, response.headers.raw
 
-    def body(self) -> "StockConnection":
-        return self
-
-    def __aiter__(self) -> "StockConnection":
-        return self
-
-    async def __anext__(self) -> bytes:
+    async def read(self) -> bytes:
         assert self._stream is not None
         assert self._chunks is not None
-        try:
-            return await anext(self._chunks)
-        except StopAsyncIteration:
-            await self._stream.aclose()
-            self.reusable = True
-            raise
-        except ssl.SSLError as error:
-            raise httpx.ReadError(str(error)) from error
-        except httpx.RemoteProtocolError as error:
-            raise _told_apart(error) from error
+        with self._precise_errors():
+            async for chunk in self._chunks:
+                if chunk:
+                    return chunk
+        await self._stream.aclose()
+        self.reusable = True
+        return b""
 
     def close(self) -> None:
         self.reusable = False
@@ -88,7 +76,7 @@ class StockConnection:
             self._socket = facts["return_value"]
 
     async def _aclose(self) -> None:
-        await self._transport.aclose()
+        await self.transport.aclose()
         if self._socket is not None:  # httpcore forgets one that is cancelled during its TLS handshake.
             with contextlib.suppress(Exception):
                 await self._socket.aclose()
@@ -97,10 +85,14 @@ class StockConnection:
                 async for _ in self._chunks:
                     pass
 
-
-def _told_apart(error: httpx.RemoteProtocolError) -> httpx.TransportError:
-    """httpx has one type for a cut connection and for a reply that is not HTTP, which it quotes."""
-    problem = str(error).partition(": ")[0]
-    if "closed" in problem or "disconnected" in problem:
-        return httpx.ReadError(problem)
-    return httpx.RemoteProtocolError(f"invalid HTTP: {problem}")
+    @contextlib.contextmanager
+    def _precise_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLError as error:  # httpx lets these through untranslated.
+            raise httpx.ReadError(str(error)) from error
+        except httpx.RemoteProtocolError as error:  # For a cut connection too. It quotes the reply.
+            problem = str(error).partition(": ")[0]
+            if "closed" in problem or "disconnected" in problem:
+                raise httpx.ReadError(problem) from error
+            raise httpx.RemoteProtocolError(f"invalid HTTP: {problem}") from error

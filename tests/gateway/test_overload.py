@@ -132,15 +132,14 @@ async def test_workers_that_all_say_busy_are_one_counted_rejection(start_worker,
 async def test_exhaustion_during_an_attempt_does_not_move_the_request(start_worker, start_gateway, as_cause):
     gateway, tried = await start_gateway(await start_worker(), await start_worker()), []
 
-    class Exhausted:
-        async def handle_async_request(self, request):
-            tried.append(request)
-            if as_cause:
-                raise Disconnected("Cut.") from ResourceExhausted("Full.")
-            raise ResourceExhausted("Full.")
+    async def exhausted(request):
+        tried.append(request)
+        if as_cause:
+            raise Disconnected("Cut.") from ResourceExhausted("Full.")
+        raise ResourceExhausted("Full.")
 
     for client in gateway.parts.clients.values():
-        client.transport = Exhausted()
+        client.pool.send = exhausted
     response = await gateway.post()
     assert (response.status_code, response.json()["error"]["code"]) == (503, "resource_exhausted")
     scrape = await gateway.settled()

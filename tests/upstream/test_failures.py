@@ -92,9 +92,15 @@ async def test_each_engines_errors_become_one_shape_and_the_right_verdict(
     start_worker, start_gateway, engine
 ):
     worker, mock = await start_worker(routes={"/api/version": {}}), respx.Router()
-    gateway = await start_gateway({"url": worker.url, "engine": engine})
+    gateway = await start_gateway({"url": worker.url, "engine": engine}, transport="httpx")
     [client] = gateway.parts.clients.values()
-    client.transport = httpx.MockTransport(mock.async_handler)
+
+    def mocked():
+        connection = client.connect()
+        connection.transport = httpx.MockTransport(mock.async_handler)
+        return connection
+
+    client.pool.new_connection = mocked
     for status, body, (told, code, *message) in REPLIES[engine]:
         if status is IN_STREAM:
             reply = {"content": event(body) + event("[DONE]"), "content_type": "text/event-stream"}

@@ -21,8 +21,9 @@ CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 
 async def fetch(client, body=b"{}"):
     chunks = []
-    async with asyncio.timeout(20), await client.send(WorkerRequest("POST", PATH, body), []) as reply:
-        await reply.read_into(chunks, 64 * MIB)
+    async with asyncio.timeout(20):
+        with await client.send(WorkerRequest("POST", PATH, body), []) as reply:
+            await reply.read_into(chunks, 64 * MIB)
     return reply.status, b"".join(chunks)
 
 
@@ -161,7 +162,7 @@ async def test_an_unread_reply_holds_the_worker_back_and_loses_nothing(
                 held.set()
 
     worker, chunks = await start_worker(flood, tls=authority.server() if secure else None), []
-    async with await connect(worker.url).send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
+    with await connect(worker.url).send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
         await until(lambda: not worker.open)
         assert held.is_set()
         await reply.read_into(chunks, 64 * MIB)
@@ -174,7 +175,7 @@ async def test_cancelling_at_any_turn_of_the_loop_leaks_nothing(start_worker, co
         await hold(call)
 
     async def read_on(client):
-        async with await client.send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
+        with await client.send(WorkerRequest("POST", PATH, b"{}"), []) as reply:
             while await reply.read():
                 reading.set()
 

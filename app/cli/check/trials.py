@@ -8,7 +8,7 @@ from app.cli.client.advice import likely_fix
 from app.cli.client.calls import CHAT, COMPLETIONS, EMBEDDINGS, Call, Client
 from app.cli.client.record import Outcome, Record
 from app.cli.client.terminal import problem, seconds
-from app.upstream.client import json_or_none
+from app.protocol.fastjson import loads_or_none
 
 BRIEF_TOKENS = 16
 TOOL_TOKENS = 512  # A reasoning model thinks before it calls.
@@ -105,7 +105,7 @@ class Trials:
     def _judge_call(self, record: Record, *, forced: bool) -> Finding:
         call = record.tool_calls[0]
         name, arguments = call["function"]["name"], call["function"]["arguments"]
-        if not isinstance(json_or_none(arguments.encode(errors="replace")), dict):
+        if not isinstance(loads_or_none(arguments.encode(errors="replace")), dict):
             fault = f"the arguments are not a JSON object: {arguments}"
         elif name != "get_weather":
             fault = f"it called {name!r}, which was not offered"

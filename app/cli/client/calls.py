@@ -20,9 +20,10 @@ from app.protocol.replies import MAX_REPLY_BYTES
 from app.protocol.sse import Framer
 from app.runtime.clock import Clock
 from app.settings.addresses import worker_address
+from app.upstream.connection import Connection, HttpRequest
 from app.upstream.native import NativeConnection
-from app.upstream.pool import Connection, ConnectionPool
-from app.upstream.reply import Reply, translate
+from app.upstream.pool import ConnectionPool
+from app.upstream.reply import Reply
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 CONNECT_TIMEOUT = 10.0
@@ -68,7 +69,7 @@ class Client:
             login = base64.b64encode(address.basic_auth.get_secret_value().encode())
             self._headers["authorization"] = f"Basic {login.decode()}"
         self._headers |= {name.lower(): value for name, value in (headers or {}).items()}
-        self._extensions = {"sni_hostname": httpx.URL(f"//{self._headers['host']}").raw_host.decode()}
+        self._server_name = httpx.URL(f"//{self._headers['host']}").raw_host.decode()
         if tls is None and self.url.startswith("https:"):
             tls = httpx.create_ssl_context()
         # The gateway's pool, because httpx's own is quadratic in connections and would be what is measured.
@@ -89,11 +90,9 @@ class Client:
         record = record or Record(monotonic())
         record.label, reading = call.label, Reading(record, listener)
         try:
-            async with (
-                asyncio.timeout(self.timeout),
-                await self._open(call.path, body, call.headers, record) as reply,
-            ):
-                await _read(reply, reading, record, streamed=bool(call.body.get("stream")))
+            async with asyncio.timeout(self.timeout):
+                with await self._open(call.path, body, call.headers, record) as reply:
+                    await _read(reply, reading, record, streamed=bool(call.body.get("stream")))
             record.outcome = Outcome.OK
         except (Failed, GatewayError, TimeoutError) as error:
             if reading.whole and not isinstance(error, Failed | MalformedReply):
@@ -111,8 +110,9 @@ class Client:
         """The record, and the JSON value if it is OK."""
         record, value = Record(monotonic()), None
         try:
-            async with asyncio.timeout(self.timeout), await self._open(path, None, {}, record) as reply:
-                body = await _whole(reply)
+            async with asyncio.timeout(self.timeout):
+                with await self._open(path, None, {}, record) as reply:
+                    body = await _whole(reply)
             try:
                 value, record.outcome = fastjson.loads(body), Outcome.OK
             except ValueError:
@@ -135,24 +135,18 @@ class Client:
         headers = self._headers | {name.lower(): value for name, value in extra.items()}
         if body is not None:
             headers["content-type"], headers["content-length"] = "application/json", str(len(body))
-        request = httpx.Request(
+        method, fields = (
             "GET" if body is None else "POST",
-            url,
-            headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-            stream=httpx.ByteStream(body or b""),
-            extensions=self._extensions,
+            [(n.encode(), v.encode()) for n, v in headers.items()],
         )
-        try:
-            response = await self.pool.handle_async_request(request)
-        except httpx.TransportError as error:
-            raise translate(error) from error
-        record.status = response.status_code
-        record.headers = {n.decode("latin-1").lower(): v.decode("latin-1") for n, v in response.headers.raw}
+        reply = await self.pool.send(HttpRequest(method, url, fields, body or b"", self._server_name))
+        record.status = reply.status
+        record.headers = {n.decode("latin-1").lower(): v.decode("latin-1") for n, v in reply.headers}
         if record.headers.get("server") == "llama.cpp":
             self._max_idle = (
                 0  # An idle connection ties up one of its few threads, and is dead after a stream.
             )
-        return Reply(response)
+        return reply
 
     def _note(self, error: Failed | GatewayError | TimeoutError, record: Record) -> None:
         if isinstance(error, Failed):

@@ -32,9 +32,9 @@ def require_positive(**flags: float | None) -> None:
 
 
 def extra_members(extra: str | None) -> dict[str, Any]:
-    from app.upstream.client import json_or_none
+    from app.protocol.fastjson import loads_or_none
 
-    members = json_or_none((extra or "{}").encode(errors="replace"))
+    members = loads_or_none((extra or "{}").encode(errors="replace"))
     if not isinstance(members, dict):
         fail("""--extra must be a JSON object, as in '{"temperature": 0}'""")
     return members

@@ -129,7 +129,7 @@ def _wrapped(body, wrapping):
 
 async def _ask(client, endpoint):
     chunks = []
-    async with await client.send(WorkerRequest("POST", "/v1/any", _SENT), []) as reply:
+    with await client.send(WorkerRequest("POST", "/v1/any", _SENT), []) as reply:
         await reply.read_into(chunks, 2**20)
     body = b"".join(chunks)
     if not 200 <= reply.status < 300:
