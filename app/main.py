@@ -45,9 +45,9 @@ from app.runtime.ticker import Ticker
 from app.settings import Settings, SettingsError, load_settings
 from app.telemetry.activity import RecentActivity
 from app.telemetry.exposition import Exposition
-from app.telemetry.load import LoadReport
+from app.telemetry.load import load_reporter
 from app.telemetry.load_webhook import posting_load_reports
-from app.telemetry.logs import RequestLog, configure_logging, follow_log_level, write_to_stderr
+from app.telemetry.logs import RequestLog, configure_logging, write_to_stderr
 from app.telemetry.sampler import Sampler
 from app.telemetry.tracing import NO_FASTAPI_TELEMETRY, start_tracing
 from app.tenants.registry import TenantRegistry
@@ -83,7 +83,6 @@ class Gateway:
         settings = self.settings = LiveSettings(configured)
         ticker = self.ticker = Ticker(settings, clock)
         shutdown, reloader = Shutdown(settings, clock), Reloader(settings, reload, clock)
-        follow_log_level(settings)
         tenants = self.tenants = TenantRegistry(settings, clock)
 
         # The workers.
@@ -107,9 +106,9 @@ class Gateway:
         accounts: Accounts = defaultdict(ModelAccount)
         sample = self.sample = Sampler(
             *(fleet, membership, capacity, capabilities, clients, admission, shedder, buffers),
-            *(accounts, tenants, replica, reloader, shutdown.is_ready, settings, clock),
+            *(accounts, tenants, peers if store else None, reloader, shutdown.is_ready, settings, clock),
         )
-        metrics, load_report = Exposition(configured.metrics_prefix, sample), LoadReport(sample)
+        metrics, load_report = Exposition(configured.metrics_prefix, sample), load_reporter(sample)
         request_log = self.request_log = RequestLog(settings, clock, write_log)
         activity, spans = RecentActivity(clock) if configured.admin_key else None, start_tracing(clock)
         ledger = Ledger(accounts, [request_log, *metrics.observers, *filter(None, (activity, spans))], clock)
@@ -130,13 +129,12 @@ class Gateway:
                 async with (
                     contextlib.aclosing(spans) if spans else contextlib.nullcontext(),
                     contextlib.aclosing(clients),
-                    DnsWatcher(fleet, membership, settings, resolver),
-                    HealthChecker(fleet, clients, health, settings, clock),
+                    DnsWatcher(fleet, membership, settings, resolver).running(),
+                    HealthChecker(fleet, clients, health, settings, clock).running(),
                     replica.joined() if replica else contextlib.nullcontext(),
-                    ContinuationProber(fleet, capabilities, admission, clients, settings),
-                    in_background(ticker.run(*on_tick, lambda: metrics.loop_lag.observe((), ticker.lag))),
+                    ContinuationProber(fleet, capabilities, admission, clients, settings).running(),
+                    in_background(ticker.run(on_tick, metrics.observe_lag), reloader.run()),
                     posting_load_reports(settings, load_report),
-                    in_background(reloader.run()),
                 ):
                     yield
             request_log.flush()

@@ -1,8 +1,8 @@
 """Opens a record for each request and settles it exactly once, however the request ends."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from app.accounting.account import Accounts
 from app.accounting.record import AttemptRecord, Record
@@ -30,8 +30,15 @@ class Ledger:
         self._on_attempt = [observer.attempted for observer in observers]
         self._on_settle = [observer.settled for observer in observers]
 
-    def open(self, request_id: str, endpoint: str) -> "OpenRecord":
-        return OpenRecord(self, Record(request_id, endpoint, self._clock.now()))
+    @contextmanager
+    def open(self, request_id: str, endpoint: str) -> Iterator[Record]:
+        record = Record(request_id, endpoint, self._clock.now())
+        try:
+            yield record
+        except BaseException as error:
+            self.settle(record, error)
+            raise
+        self.settle(record, None)
 
     def start(self, record: Record) -> None:
         """The record's labels and workload are final."""
@@ -63,17 +70,3 @@ def _tell(observers: Sequence[Callable[[Record], None]], record: Record) -> None
             observe(record)
         except Exception:
             log.exception("a request could not be recorded", extra={"request_id": record.id})
-
-
-@dataclass(slots=True)
-class OpenRecord:
-    """Keeps a record open for the length of a `with` block."""
-
-    ledger: Ledger
-    record: Record
-
-    def __enter__(self) -> Record:
-        return self.record
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.ledger.settle(self.record, error)

@@ -1,5 +1,6 @@
 """The caps on request bodies: on each one, and on all that are held in memory at once."""
 
+from dataclasses import dataclass
 from typing import Self
 
 from app.errors import RequestTooLarge, ResourceExhausted
@@ -16,13 +17,11 @@ class BufferBudget:
         return BufferLease(self, self._settings.current)
 
 
+@dataclass(slots=True)
 class BufferLease:
-    __slots__ = ("_budget", "_settings", "size")
-
-    def __init__(self, budget: BufferBudget, settings: Settings) -> None:
-        self.size = 0
-        self._budget = budget
-        self._settings = settings
+    _budget: BufferBudget
+    _settings: Settings
+    size: int = 0
 
     def __enter__(self) -> Self:
         return self

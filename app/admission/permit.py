@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from app.accounting.record import Record
-from app.admission.wait_estimator import effort
 from app.balancing.balancer import Affinity
 from app.errors import GatewayError
 from app.tenants.tenant import Tenant
@@ -37,32 +36,25 @@ class Reassignment:
     needs_queue_room: bool = False  # No worker has failed it, so it may not swell the queue.
 
 
+@dataclass(slots=True, eq=False)
 class Permit:
     """Waiting, holding a slot, or refused. Leaving its `with` block gives back whichever it has.
 
     So a waiter that is cancelled after its grant, and before it runs, passes the slot on.
     """
 
-    __slots__ = (
-        *("_release", "deadline", "effort", "eligible", "pool", "refusal"),
-        *("released", "request", "since", "waiter", "worker", "workload"),
-    )
-
-    def __init__(
-        self, pool: ModelPool, request: SlotRequest | None, release: Callable[["Permit", bool], None]
-    ) -> None:
-        self.pool = pool  # Of the model that serves it.
-        self.request = request  # None for a probe of the gateway's own.
-        self.eligible = request.eligible if request else None
-        self.workload = request.record.workload if request else 0
-        self.effort = effort(request.prompt_tokens, self.workload - request.prompt_tokens) if request else 0.0
-        self.worker: Worker | None = None
-        self.refusal: GatewayError | None = None
-        self.waiter: asyncio.Future[None] | None = None
-        self.since = 0.0  # When it began to wait, or to hold.
-        self.deadline = 0.0
-        self.released = False
-        self._release = release
+    pool: ModelPool  # Of the model that serves it.
+    _release: Callable[["Permit", bool], None]
+    request: SlotRequest | None = None  # None for a probe of the gateway's own.
+    eligible: Eligible | None = None
+    workload: int = 0
+    effort: float = 0.0
+    since: float = 0.0  # When it began to wait, or to hold.
+    deadline: float = 0.0
+    worker: Worker | None = None
+    refusal: GatewayError | None = None
+    waiter: asyncio.Future[None] | None = None
+    released: bool = False
 
     def __enter__(self) -> Self:
         return self

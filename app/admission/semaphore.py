@@ -41,11 +41,11 @@ class AdmissionSemaphore:
 
     def acquire(self, request: SlotRequest) -> Permit:
         """A slot, or a place in the queue. Raises ResourceExhausted or NoWorkerAvailable."""
-        pool, now = request.pool, self._clock.now()
-        queue, permit = self.queue(pool), Permit(pool, request, self.release)
+        pool, workload, now = request.pool, request.record.workload, self._clock.now()
+        queue, expected = self.queue(pool), effort(request.prompt_tokens, workload - request.prompt_tokens)
+        permit = Permit(pool, self.release, request, request.eligible, workload, expected, now)
         own = queue.waiting.queue_for(request)
         queue.waiting.arrive(own)
-        permit.since = now
         if self._under_cap() and (free := permit.eligible_among(pool.free_workers())):
             queue.waiting.serve(own, permit.workload)
             self._grant(queue, permit, free, now)
@@ -63,7 +63,7 @@ class AdmissionSemaphore:
 
     def acquire_for_probe(self, pool: ModelPool, worker: Worker, max_wait: float) -> Permit:
         """Even the gateway's own tiny requests take a slot, so that a worker never gets more than it has."""
-        permit = Permit(pool, None, self.release)
+        permit = Permit(pool, self.release)
         self.reassign(permit, Reassignment(lambda other: other is worker, max_wait))
         return permit
 

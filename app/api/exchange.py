@@ -6,9 +6,9 @@ Only whole events are sent, so a heartbeat can never land inside one.
 
 import asyncio
 import contextlib
-from typing import Self
+from collections.abc import Callable, Iterator
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from app.accounting.record import Record
 from app.admission.buffers import BufferLease
@@ -28,6 +28,8 @@ from app.settings import Settings
 SLOWEST_UPLOAD = 16 * 1024  # Bytes a second, after the stall timeout's grace.
 SEND_STEP = 256 * 1024  # The server applies back-pressure only between sends.
 
+Asgi = tuple[Scope, Receive, Send]
+
 _JSON = (b"content-type", b"application/json")
 _EVENT_STREAM = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -43,12 +45,7 @@ class HttpExchange:
     _heartbeat: asyncio.Task[None] | None = None
 
     def __init__(
-        self,
-        endpoint: Endpoint,
-        asgi: tuple[Scope, Receive, Send],
-        settings: Settings,
-        ticker: Ticker,
-        clock: Clock,
+        self, endpoint: Endpoint, asgi: Asgi, settings: Settings, ticker: Ticker, clock: Clock
     ) -> None:
         self._asgi, self._receive, self._send = asgi
         self._endpoint, self._settings, self._ticker, self._clock = endpoint, settings, ticker, clock
@@ -56,49 +53,39 @@ class HttpExchange:
         self.request_id = request_id(self.headers)
         self.connection = connection_of(self._asgi)
         self.cancel_scope = CancelScope()
+        self.cancel = self.cancel_scope.cancel
         self._progress = clock.now()  # Of the upload, and later of the response.
 
     @property
     def key(self) -> bytes | None:
         return presented_key(self.headers)
 
-    def watch(self, record: Record) -> Self:
+    @contextlib.contextmanager
+    def watch(self, record: Record) -> Iterator[None]:
         self.record = record
         record.trace_parent = self.headers.get(b"traceparent")
         record.trace_state = self.headers.get(b"tracestate")
-        return self
-
-    def __enter__(self) -> Self:
-        self.cancel_scope.__enter__()
         self._ticker.watched.add(self)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool:
-        self._ticker.watched.discard(self)
-        if self.connection is not None:
-            self.connection.on_lost = None
-        for task in (self._watcher, self._heartbeat):
-            if task is not None:
-                task.cancel()
-        self._watcher = self._heartbeat = None
         try:
-            self.cancel_scope.__exit__(kind, *rest)
+            with self.cancel_scope:
+                yield
         except ClientGone:
             if not self.has_answer:
                 raise
-            return True
-        return False
-
-    def cancel(self, error: GatewayError) -> None:
-        self.cancel_scope.cancel(error)
+        finally:
+            self._ticker.watched.discard(self)
+            if self.connection is not None:
+                self.connection.on_lost = None
+            for task in filter(None, (self._watcher, self._heartbeat)):
+                task.cancel()
+            self._watcher = self._heartbeat = None
 
     async def read_request(self, lease: BufferLease) -> Request:
         body = await self._read_body(lease)
         if self._endpoint.prompt_fields:
             return Request(self._endpoint, body)
-        return StoredRequest(
-            self._endpoint, self._asgi["path_params"]["response_id"], self._asgi["query_string"]
-        )
+        response_id = self._asgi["path_params"]["response_id"]
+        return StoredRequest(self._endpoint, response_id, self._asgi["query_string"])
 
     async def _read_body(self, lease: BufferLease) -> bytes:
         lease.require(int(self.headers.get(b"content-length", 0)))
@@ -117,7 +104,7 @@ class HttpExchange:
         if self.connection is not None:
             self.connection.watch(self._left)
         else:
-            self._watcher = asyncio.create_task(self._await_disconnect())
+            self._watcher = asyncio.create_task(self._disconnected(then=self._left))
         return b"".join(chunks)
 
     async def send(self, data: bytes, *, last: bool = False) -> None:
@@ -129,7 +116,7 @@ class HttpExchange:
         self._progress = self._clock.now()
         if not self._responding:
             await self._start_stream()
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        await self._send(_body(data, more=not last))
         self.sending = False
         self._ended = last
         return None
@@ -155,9 +142,7 @@ class HttpExchange:
                         headers.append((b"connection", b"close"))
                     await self._respond(error.status, error_body(error, self._endpoint), headers)
                 elif self.record.stream:
-                    await self._send(
-                        {"type": "http.response.body", "body": error_event(error, self._endpoint)}
-                    )
+                    await self._send(_body(error_event(error, self._endpoint), more=False))
                 else:
                     return False
         except TimeoutError:
@@ -182,13 +167,10 @@ class HttpExchange:
                 self._progress = now
                 self._heartbeat = asyncio.create_task(self._beat())
 
-    async def _disconnected(self) -> None:
+    async def _disconnected(self, then: Callable[[], None] = lambda: None) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-
-    async def _await_disconnect(self) -> None:
-        await self._disconnected()
-        self._left()
+        then()
 
     def _left(self) -> None:
         self._gone = True
@@ -198,7 +180,7 @@ class HttpExchange:
         with contextlib.suppress(OSError, RuntimeError):  # The response may end while this waits to send.
             if not self._responding:
                 await self._start_stream()
-            await self._send({"type": "http.response.body", "body": HEARTBEAT, "more_body": True})
+            await self._send(_body(HEARTBEAT, more=True))
 
     async def _start_stream(self) -> None:
         self._responding = True
@@ -215,8 +197,11 @@ class HttpExchange:
         if not (direct and direct.write_response(self._send, status, headers, body)):
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
             for start in range(0, size, SEND_STEP):
-                piece, more = body[start : start + SEND_STEP], start + SEND_STEP < size
-                await self._send({"type": "http.response.body", "body": piece, "more_body": more})
+                await self._send(_body(body[start : start + SEND_STEP], more=start + SEND_STEP < size))
                 self._progress = self._clock.now()
         self.sending = False
         self._ended = True
+
+
+def _body(data: bytes, *, more: bool) -> Message:
+    return {"type": "http.response.body", "body": data, "more_body": more}

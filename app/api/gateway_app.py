@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.headers import request_id
 from app.protocol.endpoints import Endpoint
 
+_METHODS = ("GET", "POST", "DELETE")
 _EXPOSED = ("x-request-id", "retry-after", "retry-after-ms", "x-should-retry")
 
 
@@ -24,18 +25,13 @@ class GatewayApp(FastAPI):
 
     def dispatch_directly(self, handlers: Mapping[Endpoint, ASGIApp], cors_origins: Sequence[str]) -> None:
         def with_cors(app: ASGIApp) -> ASGIApp:
-            if not cors_origins:
-                return app
-            return CORSMiddleware(
-                app, cors_origins, ("GET", "POST", "DELETE"), ("*",), expose_headers=_EXPOSED
-            )
+            cors = CORSMiddleware(app, cors_origins, _METHODS, ("*",), expose_headers=_EXPOSED)
+            return cors if cors_origins else app
 
         routes = [(endpoint.method, endpoint.path, with_cors(app)) for endpoint, app in handlers.items()]
         fixed = [route for route in routes if "{" not in route[1]]
         self._by_path = {(method, path + end): app for method, path, app in fixed for end in ("", "/")}
-        self._by_pattern = [
-            (method, compile_path(path)[0], app) for method, path, app in routes if "{" in path
-        ]
+        self._by_pattern = [(verb, compile_path(path)[0], app) for verb, path, app in routes if "{" in path]
         self._api = with_cors(super().__call__)  # Web pages get the API only, never the operators' routes.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from functools import partial
-from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.exchange import HttpExchange
@@ -21,18 +20,8 @@ from app.runtime.ticker import Ticker
 log = logging.getLogger("tidegate")
 
 
-class RawResponse(Response):
-    """A response that does the work, which is how a FastAPI route gets at the raw connection."""
-
-    def __init__(self, handler: ASGIApp) -> None:
-        super().__init__()
-        self._handler = handler
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._handler(scope, receive, send)
-
-    async def route(self) -> Any:
-        return self
+def _documented_only() -> None:
+    """FastAPI lists the route, and knows its method. Its requests never get this far."""
 
 
 def declare_inference_routes(
@@ -58,10 +47,10 @@ def declare_inference_routes(
             running.discard(exchange.cancel_scope)
 
     handlers: dict[Endpoint, ASGIApp] = {endpoint: partial(handle, endpoint) for endpoint in ALL_ENDPOINTS}
-    for endpoint, handler in handlers.items():
+    for endpoint in handlers:
         app.add_api_route(
             endpoint.path,
-            RawResponse(handler).route,
+            _documented_only,
             methods=[endpoint.method],
             operation_id=endpoint.name,
             summary=endpoint.summary,

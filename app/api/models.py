@@ -29,10 +29,8 @@ def model_routes(catalog: ModelCatalog, tenants: TenantRegistry) -> APIRouter:
     @routes.get("/v1/models/", include_in_schema=False)
     @routes.get("/v1/models", summary="List the models")
     async def list_models(tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:
-        return {
-            "object": "list",
-            "data": [found for name in catalog.names() if (found := card(tenant, name))],
-        }
+        cards = [found for name in catalog.names() if (found := card(tenant, name))]
+        return {"object": "list", "data": cards}
 
     @routes.get("/v1/models/{model:path}", summary="Describe a model")
     async def retrieve_model(model: str, tenant: Annotated[Tenant, Depends(caller)]) -> dict[str, Any]:

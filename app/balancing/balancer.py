@@ -156,33 +156,28 @@ class Balancer:
             # Every replica picks the same worker, and a change of fleet moves few sessions.
             holders, bound = (max(free, key=lambda w: _mix(w.seed ^ -name)),), NEW_SESSION_RECENT
         offered = set(free) if len(free) > SAMPLE else free
-        fit = [
-            w
-            for w in holders
-            if w in offered and _within(SHARED_IN_FLIGHT, len(w.load.permits), in_flight, w)
-        ]
+        fit = [w for w in holders if w in offered and _within(SHARED_IN_FLIGHT, _running(w), in_flight, w)]
         if match.repeat and match.session_name is None:  # Likely a retry, or one prompt sent over and over.
             return self._least_loaded(fit or free, history)
         recent = sum([history.counts[worker] for worker in peers]) / slots
         counts, spare = history.counts, self._least_used(free, history)
         fit = [w for w in fit if _within(bound, counts[w], recent, w)]
         if bound is SHARED_RECENT:  # In a large fleet the mean hides a worker that has had nothing.
-            fit = [
-                w
-                for w in fit
-                if _within(SHARED_OVER_IDLEST, counts[w], counts[spare] / spare.capacity.slots, w)
-            ]
+            idlest = counts[spare] / spare.capacity.slots
+            fit = [w for w in fit if _within(SHARED_OVER_IDLEST, counts[w], idlest, w)]
         return self._least_used(fit, history) if fit else spare
 
     def _least_used(self, workers: list[Worker], history: _History) -> Worker:
         """For the start of a conversation, whose later turns will weigh more than this one."""
         counts = history.counts
-        return min(
-            self._sample(workers), key=lambda w: (counts[w] + 4 * len(w.load.permits)) / w.capacity.slots
-        )
+        return min(self._sample(workers), key=lambda w: (counts[w] + 4 * _running(w)) / w.capacity.slots)
 
     def _sample(self, workers: list[Worker]) -> list[Worker]:
         return workers if len(workers) <= SAMPLE else self._rng.choices(workers, k=SAMPLE)
+
+
+def _running(worker: Worker) -> int:
+    return len(worker.load.permits)
 
 
 def _within(bound: Bound, requests: int, per_slot: float, worker: Worker) -> bool:

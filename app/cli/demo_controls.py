@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from time import monotonic
 
@@ -18,7 +18,7 @@ from app.cli.load import engine
 from app.cli.load.workloads import Shape, distinct
 from app.errors import NotFound
 from app.runtime.settings import LiveSettings
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import Sample
 
 RESTART_AFTER = 8
 BURST_SECONDS = 6
@@ -49,7 +49,7 @@ class DemoControls:
     def __init__(
         self,
         settings: LiveSettings,
-        sample: Callable[[], Snapshot],
+        sample: Sample,
         children: Mapping[str, Child],
         model: str,
     ) -> None:
@@ -101,7 +101,7 @@ class DemoControls:
     async def _start_burst(self) -> Burst:
         if self._burst.running:
             raise Conflict("A burst is running already.")
-        pool = self._sample().pools.get(self._model)
+        pool = self._sample().models.get(self._model)
         if pool is None or not pool.workers:
             raise Conflict("No worker is serving, so there is nothing to overload.")
         room = pool.slots + pool.queue_size

@@ -9,14 +9,20 @@ from app.workers.fleet import Fleet, ModelPool
 
 
 class PeerReplicas:
-    """`Replica` keeps `connected` and `state` up to date."""
+    """`Replica` keeps it up to date."""
 
     def __init__(self, fleet: Fleet, settings: LiveSettings) -> None:
         self.connected = False
         self.state = ClusterState(known=False, mine=ReplicaState(0), others={})
+        self.ids: list[str] = []  # As last seen.
         self.sync_now = asyncio.Event()
         self._fleet = fleet
         self._settings = settings
+
+    @property
+    def count(self) -> int:
+        """With this one."""
+        return len(self.ids) + 1
 
     def borrow(self, pool: ModelPool) -> int:
         """A request has found no slot here. Returns about how many no replica is using."""
@@ -37,9 +43,8 @@ class PeerReplicas:
         return any(lease.ask > lease.held < lease.need for lease in self.leases(resource).values())
 
     def _used_anywhere(self, resource: str) -> int:
-        return used_here(self._fleet, resource) + sum(
-            [lease.using for lease in self.leases(resource).values()]
-        )
+        elsewhere = sum([lease.using for lease in self.leases(resource).values()])
+        return used_here(self._fleet, resource) + elsewhere
 
 
 def used_here(fleet: Fleet, resource: str) -> int:

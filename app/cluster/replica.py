@@ -12,6 +12,7 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from app.cluster.demand import SlotDemand
@@ -35,33 +36,23 @@ SETTLING = 3.0  # After Redis has lost its state, how long the others are given 
 log = logging.getLogger("tidegate")
 
 
+@dataclass(eq=False)
 class Replica:
-    def __init__(
-        self,
-        store: "RedisStore",
-        peers: PeerReplicas,
-        demand: SlotDemand,
-        limits: SharedTenantLimits,
-        fleet: Fleet,
-        capacity: CapacityPlanner,
-        clock: Clock,
-    ) -> None:
-        self._id = store.replica_id
-        self._store, self._peers, self._demand, self._limits = store, peers, demand, limits
-        self._fleet, self._capacity, self._clock = fleet, capacity, clock
-        self._sequence = 0
-        self._last_contact = -math.inf
-        self._settling_until = 0.0
-        self._warned = False
-        self.replicas = [self._id]  # As last seen.
-        fleet.changed.subscribe(self._follow_fleet)
-
-    @property
-    def connected(self) -> bool:
-        return self._peers.connected
+    _store: "RedisStore"
+    _peers: PeerReplicas
+    _demand: SlotDemand
+    _limits: SharedTenantLimits
+    _fleet: Fleet
+    _capacity: CapacityPlanner
+    _clock: Clock
+    _sequence: int = 0
+    _last_contact: float = -math.inf
+    _settling_until: float = 0.0
+    _warned: bool = False
 
     @contextlib.asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
+        self._fleet.changed.subscribe(self._follow_fleet)
         await self._exchange()
         async with in_background(self._run(), self._store.listen(self._peers.sync_now.set)):
             yield
@@ -93,10 +84,9 @@ class Replica:
         self._peers.sync_now.clear()
         sent = self._clock.now()
         leases = self._plan(sent)
-        if self.connected or sent - self._last_contact < GRACE:
-            self._capacity.set_shares(
-                {name: min(lease.ask, self._capacity.share(name)) for name, lease in leases.items()}
-            )
+        if self._peers.connected or sent - self._last_contact < GRACE:
+            share = self._capacity.share
+            self._capacity.set_shares({name: min(lease.ask, share(name)) for name, lease in leases.items()})
         self._sequence += 1
         state = ReplicaState(self._sequence, leases, self._limits.report(sent))
         try:
@@ -108,12 +98,13 @@ class Replica:
 
     def _plan(self, now: float) -> dict[str, SlotLease]:
         leases = self._demand.current(now)
-        redis_time = self._peers.state.mine.expires - LEASE
+        me, redis_time = self._store.replica_id, self._peers.state.mine.expires - LEASE
+        cut_off = not self._peers.connected and now - self._last_contact >= GRACE
         for name, lease in leases.items():
             needs = {replica: theirs.need for replica, theirs in self._peers.leases(name).items()}
-            lease.ask = fair_share(lease.total, needs | {self._id: lease.need}, self._id, name, redis_time)
-            if now < self._settling_until or (not self.connected and now - self._last_contact >= GRACE):
-                lease.ask = equal_share(lease.total, self.replicas, self._id, name)
+            lease.ask = fair_share(lease.total, needs | {me: lease.need}, me, name, redis_time)
+            if now < self._settling_until or cut_off:
+                lease.ask = equal_share(lease.total, [me, *self._peers.ids], me, name)
         return leases
 
     def _is_news(self, leases: dict[str, SlotLease]) -> bool:
@@ -128,14 +119,14 @@ class Replica:
 
     def _in_touch(self, cluster: ClusterState, sent: float) -> None:
         now = self._clock.now()
-        if not self.connected:
+        if not self._peers.connected:
             log.info("sharing slots through Redis", extra={"replicas": len(cluster.others) + 1})
         self._peers.connected, self._peers.state = True, cluster
         self._warned, self._last_contact = False, sent
-        if not cluster.known and len(self.replicas) > 1:
+        if not cluster.known and self._peers.ids:
             self._settling_until = now + SETTLING
         if now >= self._settling_until:
-            self.replicas = [self._id, *cluster.others]
+            self._peers.ids = list(cluster.others)
         self._limits.learn(cluster.others, now)
         planned, shares = self._plan(now), {}
         for name, lease in cluster.mine.leases.items():
@@ -152,7 +143,7 @@ class Replica:
         self._peers.connected = False
         if not self._warned:
             self._warned = True
-            log.warning("Redis is out of reach", extra={"cause": cause, "replicas": len(self.replicas)})
+            log.warning("Redis is out of reach", extra={"cause": cause, "replicas": self._peers.count})
         if now - self._last_contact >= GRACE:
-            self._limits.estimate_without_peers(len(self.replicas), now)
+            self._limits.estimate_without_peers(self._peers.count, now)
             self._capacity.set_shares({name: lease.ask for name, lease in self._plan(now).items()})

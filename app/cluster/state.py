@@ -1,13 +1,8 @@
-"""What replicas keep in Redis. This is a stored format: a change needs a new version in `PREFIX`."""
+"""What replicas keep in Redis. This is a stored format: a change needs a new version in the keys' prefix."""
 
 from typing import NamedTuple
 
 import msgspec
-
-PREFIX = "tidegate:v1"
-REPLICAS_KEY = f"{PREFIX}:replicas"  # A hash: replica id to `ReplicaState`, as JSON.
-NEWS_CHANNEL = f"{PREFIX}:news"  # A replica's id, when the others should look at once.
-RESPONSE_KEY = f"{PREFIX}:response:{{}}"  # [tenant, model, worker URL], as JSON.
 
 LEASE = 6.0  # A replica that has been silent this long loses its slots.
 

@@ -12,17 +12,14 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from app.cluster.state import (
-    LEASE,
-    NEWS_CHANNEL,
-    REPLICAS_KEY,
-    RESPONSE_KEY,
-    ClusterState,
-    ReplicaState,
-    StoreUnreachable,
-)
+from app.cluster.state import LEASE, ClusterState, ReplicaState, StoreUnreachable
 from app.errors import NoWorkerAvailable
 from app.router.response_owners import ResponseOwner
+
+PREFIX = "tidegate:v1"
+REPLICAS_KEY = f"{PREFIX}:replicas"  # A hash: replica id to `ReplicaState`, as JSON.
+NEWS_CHANNEL = f"{PREFIX}:news"  # A replica's id, when the others should look at once.
+RESPONSE_KEY = f"{PREFIX}:response:{{}}"  # [tenant, model, worker URL], as JSON.
 
 TIMEOUT = 1.0
 RESPONSE_LIFETIME = 24 * 3600
@@ -72,12 +69,8 @@ class RedisStore:
         self._reachable = False
 
     async def exchange(self, state: ReplicaState, *, announce: bool) -> ClusterState:
-        arguments: list[Any] = [
-            self.replica_id,
-            msgspec.json.encode(state),
-            LEASE,
-            NEWS_CHANNEL if announce else "",
-        ]
+        news = NEWS_CHANNEL if announce else ""
+        arguments: list[Any] = [self.replica_id, msgspec.json.encode(state), LEASE, news]
         try:
             async with asyncio.timeout(TIMEOUT):
                 known, mine, rest = await self._exchange([REPLICAS_KEY], arguments)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import product
 from weakref import WeakKeyDictionary
 
 from app.cluster.state import ReplicaState, TenantUsage
@@ -32,12 +33,10 @@ class SharedTenantLimits:
         for tenant in self._limited():
             theirs = {r: found for r, other in others.items() if (found := other.tenants.get(tenant.name))}
             tenant.active_elsewhere = sum(usage.active for usage in theirs.values())
-            for unit, bucket in enumerate(_buckets(tenant)):
-                for replica, usage in theirs.items():
-                    if bucket:
-                        self._charge(
-                            bucket, self._newly_spent(tenant.name, replica, usage, unit, bucket, now), now
-                        )
+            for (unit, bucket), (replica, usage) in product(enumerate(_buckets(tenant)), theirs.items()):
+                if bucket:
+                    spent = self._newly_spent(tenant.name, replica, usage, unit, bucket, now)
+                    self._charge(bucket, spent, now)
         self._seen = {replica: other.tenants for replica, other in others.items()}
 
     def estimate_without_peers(self, replicas: int, now: float) -> None:

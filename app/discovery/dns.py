@@ -4,12 +4,14 @@ import asyncio
 import ipaddress
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from app.discovery.membership import Membership
 from app.runtime.settings import LiveSettings
-from app.runtime.tasks import TaskPerKey, wait_until
+from app.runtime.tasks import task_per_key, wait_until
 from app.settings import WorkerConfig
 from app.workers.fleet import Fleet
 
@@ -24,25 +26,22 @@ async def system_resolver(host: str) -> Iterable[str]:
     return [str(address[0]) for *_, address in found]
 
 
-class DnsWatcher(TaskPerKey[str]):
-    def __init__(
-        self, fleet: Fleet, membership: Membership, settings: LiveSettings, resolver: Resolver
-    ) -> None:
-        super().__init__(
-            fleet.changed, lambda: [u for u, e in membership.entries.items() if e.dns], self._watch
-        )
-        self._membership = membership
-        self._settings = settings
-        self._resolver = resolver
+@dataclass(eq=False)
+class DnsWatcher:
+    _fleet: Fleet
+    _membership: Membership
+    _settings: LiveSettings
+    _resolver: Resolver = system_resolver
 
-    async def __aenter__(self) -> None:
-        """Returns once each name has been looked up, or has had the connect timeout to answer."""
-        await super().__aenter__()
-        known = self._membership
-        await wait_until(
-            lambda: all(url in known.addresses or url in known.lookup_problems for url in self._keys()),
-            self._settings.current.connect_timeout,
-        )
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Enters once each name has been looked up, or has had the connect timeout to answer."""
+        known, timeout = self._membership, self._settings.current.connect_timeout
+        async with task_per_key(self._fleet.changed, lambda: known.names, self._watch):
+            await wait_until(
+                lambda: known.names.keys() <= {*known.addresses, *known.lookup_problems}, timeout
+            )
+            yield
 
     async def _watch(self, url: str) -> None:
         """A look-up cannot be cancelled, so it gets no timeout of ours: more would pile up behind it."""

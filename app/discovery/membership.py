@@ -13,6 +13,7 @@ from app.workers.worker import ResolvedConfig
 class Membership:
     def __init__(self, fleet: Fleet, settings: LiveSettings) -> None:
         self.entries: dict[str, WorkerConfig] = {}  # By URL. A `dns+` entry stands for any number of workers.
+        self.names: dict[str, WorkerConfig] = {}  # The `dns+` ones among them.
         self.addresses: dict[str, tuple[str, ...]] = {}  # The last good look-up, by the entry's URL.
         self.lookup_problems: dict[str, str] = {}
         self._fleet = fleet
@@ -50,13 +51,13 @@ class Membership:
 
     def _apply(self) -> None:
         self.entries = {url: entry for url, entry in (self._configured | self._edits).items() if entry}
-        names = {url for url, entry in self.entries.items() if entry.dns}
+        names = self.names = {url: entry for url, entry in self.entries.items() if entry.dns}
         self.addresses = {url: found for url, found in self.addresses.items() if url in names}
         self.lookup_problems = {url: text for url, text in self.lookup_problems.items() if url in names}
         # An address that is reached in two ways is one worker, and its own entry says most about it.
         members = {url: entry for url, entry in self.entries.items() if not entry.dns}
-        for url, entry in self.entries.items():
+        for url, entry in names.items():
             for address in self.addresses.get(url, ()):
                 member = ResolvedConfig.at(address, entry)
                 members.setdefault(member.url, member)
-        self._fleet.set_members(members.values(), awaits_addresses=bool(names - self.addresses.keys()))
+        self._fleet.set_members(members.values(), awaits_addresses=len(self.addresses) < len(names))

@@ -28,19 +28,16 @@ async def probe(client: WorkerClient, last: EngineInfo | None) -> EngineInfo:
         if last and (last.owner, last.models) == (owner, models):
             dialect, slots = last.dialect, last.slots
         else:
-            dialect, slots = (
-                DIALECTS[config.engine] if config.engine else await _recognise(client, owner),
-                None,
-            )
+            dialect = DIALECTS[config.engine] if config.engine else await _recognise(client, owner)
+            slots = None
         if dialect.slots_source:  # Asked every time: a quick restart may have changed nothing else.
             path, name = dialect.slots_source
             reported = _member(*await client.probe(path), name)
             slots = reported if isinstance(reported, int) and reported > 0 else slots
         loaded = None
         if dialect.loaded_path:
-            loaded = frozenset(
-                _names(await _cards(client, dialect.loaded_path, "models", required=False), "name")
-            )
+            cards = await _cards(client, dialect.loaded_path, "models", required=False)
+            loaded = frozenset(_names(cards, "name"))
     async with asyncio.timeout(dialect.health_timeout):
         status, _ = await client.probe(dialect.health_path)
     if not 200 <= status < 300 and not (dialect is GENERIC and status in (404, 405)):
@@ -114,16 +111,11 @@ async def _cards(client: WorkerClient, path: str, member: str, *, required: bool
 
 
 def _names(cards: list[dict[str, Any]], member: str) -> tuple[str, ...]:
-    names = (card.get(member) for card in cards)
-    return tuple(
-        dict.fromkeys(n.encode(errors="replace").decode() for n in names if isinstance(n, str) and n)
-    )
+    names = [name for card in cards if isinstance(name := card.get(member), str) and name]
+    return tuple(dict.fromkeys(name.encode(errors="replace").decode() for name in names))
 
 
 def _bad_status(path: str, status: int) -> ProbeFailed:
-    hints = {
-        401: "; check the worker's key",
-        403: "; check the worker's key",
-        404: "; check the worker's URL",
-    }
-    return ProbeFailed(f"GET {path} answered {status}{hints.get(status, '')}")
+    suspect = {401: "key", 403: "key", 404: "URL"}.get(status)
+    hint = f"; check the worker's {suspect}" if suspect else ""
+    return ProbeFailed(f"GET {path} answered {status}{hint}")

@@ -7,6 +7,8 @@ from app.runtime.settings import LiveSettings
 from app.tenants.tenant import Tenant
 from app.workers.fleet import Fleet, ModelPool
 
+_STARTING = "No worker that is up serves this model, but not every worker has started."
+
 log = logging.getLogger("tidegate")
 
 
@@ -22,13 +24,10 @@ class ModelCatalog:
 
     def resolve(self, name: str | None, tenant: Tenant) -> ModelPool:
         """The pool that a request's `model` means. One that the tenant may not use does not exist."""
-        pool = (
-            self._only_pool() if name is None else self._pool(self._settings.current.aliases.get(name, name))
-        )
+        aliases = self._settings.current.aliases
+        pool = self._only_pool() if name is None else self._pool(aliases.get(name, name))
         if pool is None and (name is None or self._fleet.starting):
-            raise NoWorkerAvailable(
-                "No worker that is up serves this model, but not every worker has started."
-            )
+            raise NoWorkerAvailable(_STARTING)
         if pool is None or not tenant.may_use(name, pool.model, pool.model.removesuffix(":latest")):
             raise model_not_found(name or "")
         return pool
@@ -57,6 +56,5 @@ class ModelCatalog:
 
 
 def model_not_found(name: str) -> ModelNotFound:
-    return ModelNotFound(
-        f"The model {name[:200]!r} does not exist. GET /v1/models lists them.", param="model"
-    )
+    message = f"The model {name[:200]!r} does not exist. GET /v1/models lists them."
+    return ModelNotFound(message, param="model")

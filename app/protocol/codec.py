@@ -46,10 +46,8 @@ class Codec:
     def prepare(self, rest: Remainder | None = None) -> WorkerRequest:
         request, endpoint = self.request, self.worker_endpoint
         request.name_model(self.model)
-        self.transcript.usage = None
-        return WorkerRequest(
-            endpoint.method, request.target or endpoint.path, rest.body if rest else request.body
-        )
+        self.transcript.usage, body = None, rest.body if rest else request.body
+        return WorkerRequest(endpoint.method, request.target or endpoint.path, body)
 
     def start(self, content_type: bytes) -> None:
         self.streaming = content_type == sse.CONTENT_TYPE

@@ -92,11 +92,8 @@ class EventCodec(StreamCodec):
             self.transcript.outputs += kind.endswith("delta") and kind not in self._grammar.finishes
             return out
         self._opening += out
-        if (
-            kind in self._grammar.opening
-            and not self.request.background
-            and len(self._opening) < MAX_OPENING_BYTES
-        ):
+        says_nothing_yet = kind in self._grammar.opening and not self.request.background
+        if says_nothing_yet and len(self._opening) < MAX_OPENING_BYTES:
             return b""
         self.transcript.outputs = 1
         out, self._opening = self._opening, b""

@@ -71,9 +71,8 @@ def read_usage(usage: Any, timings: Any = None) -> Usage | None:
         output = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
         found = Usage(prompt or max(0, _count(usage, "total_tokens") - output), output)
     elif isinstance(timings, dict):
-        found = Usage(
-            _count(timings, "prompt_n") + _count(timings, "cache_n"), _count(timings, "predicted_n")
-        )
+        prompt = _count(timings, "prompt_n") + _count(timings, "cache_n")
+        found = Usage(prompt, _count(timings, "predicted_n"))
     return found if found and any(found) else None  # Ollama puts zeros on every event of a completion.
 
 
@@ -118,9 +117,7 @@ def _check(endpoint: Endpoint, fields: fastjson.Fields, body: bytes) -> None:
     if endpoint.result_field == "choices":
         aborted = any(choice.finish_reason in ABORTED for choice in _CHOICES.read(result) or ())
     else:
-        aborted = (
-            fastjson.member(fields, "status") in UNFINISHED
-            or fastjson.member(fields, "stop_reason") in ABORTED
-        )
+        status, reason = fastjson.member(fields, "status"), fastjson.member(fields, "stop_reason")
+        aborted = status in UNFINISHED or reason in ABORTED
     if aborted:
         raise Disconnected("The worker aborted the answer.")

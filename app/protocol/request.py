@@ -30,18 +30,6 @@ class WorkerRequest:
 
 
 class Request:
-    __slots__ = (
-        "background",
-        "body",
-        "endpoint",
-        "fields",
-        "model",
-        "prompt",
-        "stream",
-        "target",
-        "wants_usage",
-    )
-
     def __init__(self, endpoint: Endpoint, body: bytes) -> None:
         self.endpoint = endpoint
         self.target: str | None = None  # Its URL, if that is more than the endpoint's path.
@@ -76,9 +64,8 @@ class Request:
 
     def rewritten(self, changes: Mapping[str, Any]) -> bytes:
         """The body with some members set. The others keep their order and their bytes."""
-        return fastjson.dumps(
-            self.fields | {name: Raw(fastjson.dumps(value)) for name, value in changes.items()}
-        )
+        encoded = {name: Raw(fastjson.dumps(value)) for name, value in changes.items()}
+        return fastjson.dumps(self.fields | encoded)
 
     def name_model(self, model: str) -> None:
         """Make the body name the model as its workers know it."""

@@ -11,8 +11,6 @@ _PARAMETERS = ("stream", "starting_after", "include", "include[]", "include_obfu
 class StoredRequest(Request):
     """Retrieves, cancels or deletes one. Its URL says everything, and it has no body."""
 
-    __slots__ = ("response_id",)
-
     def __init__(self, endpoint: Endpoint, response_id: str, query: bytes) -> None:
         super().__init__(endpoint, b"{}")
         parameters = [pair for pair in parse_qsl(query.decode("latin-1")) if pair[0] in _PARAMETERS]

@@ -1,9 +1,10 @@
 """One try at one worker: ask it, and give up on it when it has been silent too long."""
 
+from dataclasses import dataclass
+
 from app.errors import Evicted, GatewayError, ResponseTimeout, Stalled
 from app.protocol.chunk_codec import ChunkCodec
-from app.protocol.codec import StreamCodec
-from app.protocol.codecs import codec_for
+from app.protocol.codec import Codec, StreamCodec
 from app.protocol.splice import StartedOver
 from app.router.attribution import FailureAttribution
 from app.router.job import Job
@@ -21,24 +22,20 @@ TRAILING_EVENTS = 5.0  # For the usage and `[DONE]` that follow the last finish 
 _FORWARDED = (b"tracestate", b"anthropic-version", b"anthropic-beta", b"openai-beta")
 
 
+@dataclass(eq=False)
 class Attempt:
-    _suspected = False
+    _job: Job
+    _codec: Codec
+    _upstream: WorkerClient
+    _retry: RetryPolicy
+    _attribution: FailureAttribution
+    _settings: LiveSettings
+    _clock: Clock
+    _suspected: bool = False
 
-    def __init__(
-        self,
-        job: Job,
-        model: str,
-        upstream: WorkerClient,
-        retry: RetryPolicy,
-        attribution: FailureAttribution,
-        settings: LiveSettings,
-        clock: Clock,
-    ) -> None:
-        self._job, self._upstream, self._worker = job, upstream, upstream.worker
-        self._retry, self._attribution, self._settings, self._clock = retry, attribution, settings, clock
-        self._record = job.record.attempts[-1]
-        self._codec = codec_for(job.request, model, job.transcript)
-        self._relay = ReplyRelay(job, upstream, self._codec, attribution, clock)
+    def __post_init__(self) -> None:
+        self._worker, self._record = self._upstream.worker, self._job.record.attempts[-1]
+        self._relay = ReplyRelay(self._job, self._upstream, self._codec, self._attribution, self._clock)
         self._scope = CancelScope()
         self.cancel = self._scope.cancel
 

@@ -4,29 +4,20 @@ A failed connect is always the worker's. Any other fault may be the request's ow
 against the worker only if another worker then served the request, or no other was asked.
 """
 
+from dataclasses import dataclass, field
 from typing import Self
 
-from app.errors import (
-    ConnectFailed,
-    ConnectRefused,
-    GatewayError,
-    ModelGone,
-    ResponseTimeout,
-    WorkerBusy,
-    WorkerFault,
-)
+from app import errors
 from app.protocol.request import Request
 from app.workers.health import HealthTracker
 from app.workers.worker import Worker
 
 
+@dataclass(slots=True)
 class FailureAttribution:
-    __slots__ = ("_health", "_request", "_suspects")
-
-    def __init__(self, request: Request, health: HealthTracker) -> None:
-        self._request = request
-        self._health = health
-        self._suspects: list[tuple[Worker, float]] = []
+    _request: Request
+    _health: HealthTracker
+    _suspects: list[tuple[Worker, float]] = field(default_factory=list)
 
     def __enter__(self) -> Self:
         return self
@@ -39,14 +30,15 @@ class FailureAttribution:
         """It has gone quiet, which a probe may explain."""
         self._health.request_probe(worker)
 
-    def failed(self, worker: Worker, began: float, failure: GatewayError) -> None:
+    def failed(self, worker: Worker, began: float, failure: errors.GatewayError) -> None:
         """Called before the slot is given back, so that the next in line does not meet the same fate."""
-        if isinstance(failure, WorkerBusy):
+        if isinstance(failure, errors.WorkerBusy):
             self._health.back_off(worker)
-        elif isinstance(failure, WorkerFault | ModelGone) and not isinstance(failure, ResponseTimeout):
+        elif failure.may_move and isinstance(failure, errors.WorkerFault | errors.ModelGone):
             on_trial = self._health.note_failure(worker)
-            if isinstance(failure, ConnectFailed):
-                self._health.strike(worker, failure.detail, refusing=isinstance(failure, ConnectRefused))
+            if isinstance(failure, errors.ConnectFailed):
+                refusing = isinstance(failure, errors.ConnectRefused)
+                self._health.strike(worker, failure.detail, refusing=refusing)
             elif on_trial and not self._suspects:  # At once, or the next in line would be its next trial.
                 self._health.count_failure(worker, hash(self._request.body), began)
             else:

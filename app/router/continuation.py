@@ -1,12 +1,14 @@
 """Whether a stream that was cut can go on at another worker, and what that worker is asked."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from app.errors import InvalidRequest
 from app.protocol.codec import Remainder
 from app.protocol.endpoints import COMPLETIONS
 from app.protocol.prefill import Prefill
-from app.router.job import Job
+from app.protocol.request import Request
+from app.protocol.transcript import Transcript
 from app.runtime.settings import LiveSettings
 from app.upstream.client import WorkerClient
 from app.upstream.tokenizer import count_tokens
@@ -14,28 +16,24 @@ from app.workers.capabilities import Capabilities
 from app.workers.worker import Worker
 
 
+@dataclass(eq=False)
 class StreamContinuation:
-    author: Worker  # The worker that began the answer.
+    _request: Request
+    _transcript: Transcript
+    _model: str
+    _capabilities: Capabilities
+    _settings: LiveSettings
     _prefill: Prefill | None = None  # Made only once it may be needed.
-
-    def __init__(self, job: Job, model: str, capabilities: Capabilities, settings: LiveSettings) -> None:
-        self._request = job.request
-        self._transcript = job.transcript
-        self._model = model
-        self._capabilities = capabilities
-        self._settings = settings
+    author: Worker = field(init=False)  # The worker that began the answer.
 
     def obstacle(self) -> str | None:
         """What in the request or the answer so far rules it out, on any worker."""
         transcript, author = self._transcript, self.author
         if transcript.obstacle is None and self._prefill is None:
-            starts_over = (
-                self._capabilities.verdict(author, self._model, self._request.endpoint.name) is False
-            )
+            verdict = self._capabilities.verdict(author, self._model, self._request.endpoint.name)
+            prefills = author.engine.dialect.prefills and verdict is not False
             try:
-                self._prefill = Prefill(
-                    self._request, prefills=author.engine.dialect.prefills and not starts_over
-                )
+                self._prefill = Prefill(self._request, prefills=prefills)
             except ValueError:
                 transcript.obstacle = "prompt_shape"
         return transcript.obstacle
@@ -58,9 +56,8 @@ class StreamContinuation:
         if not (prefix := transcript.text.rstrip()):
             return 0
         # The whitespace that was stripped is written again, and counted again, by the new worker.
-        tokens = (
-            await count_tokens(client, self._model, prefix) or transcript.outputs - transcript.blank_outputs
-        )
+        estimate = transcript.outputs - transcript.blank_outputs
+        tokens = await count_tokens(client, self._model, prefix) or estimate
         return min(tokens, self._limit() or tokens) if self.out_of_tokens(tokens) else tokens
 
     def out_of_tokens(self, delivered: int) -> bool:
@@ -82,8 +79,8 @@ class StreamContinuation:
     def _limit(self) -> int | None:
         """Where the worker that began the answer would have stopped."""
         request, dialect = self._request, self.author.engine.dialect
-        for field in request.endpoint.limit_fields:
-            if field not in dialect.ignored_limits and (limit := request.count(field)):
+        for name in request.endpoint.limit_fields:
+            if name not in dialect.ignored_limits and (limit := request.count(name)):
                 return limit
         by_default = request.endpoint is COMPLETIONS and "max_tokens" not in request.fields
         return dialect.completion_limit if by_default else None

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from app.admission.semaphore import AdmissionSemaphore
@@ -11,7 +12,7 @@ from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, COMPLETIONS, Endpoint
 from app.router.continuation_probe import ProbeInconclusive, can_continue
 from app.runtime.settings import LiveSettings
-from app.runtime.tasks import TaskPerKey
+from app.runtime.tasks import task_per_key
 from app.upstream.client import WorkerClient
 from app.upstream.clients import WorkerClients
 from app.workers.capabilities import Capabilities
@@ -24,20 +25,21 @@ LONGEST_PAUSE = 300.0
 log = logging.getLogger("tidegate")
 
 
-class ContinuationProber(TaskPerKey[Worker]):
-    def __init__(
-        self,
-        fleet: Fleet,
-        capabilities: Capabilities,
-        admission: AdmissionSemaphore,
-        clients: WorkerClients,
-        settings: LiveSettings,
-    ) -> None:
-        super().__init__(fleet.changed, lambda: filter(self._untold, fleet.workers.values()), self._examine)
-        self._fleet, self._capabilities, self._admission = fleet, capabilities, admission
-        self._clients, self._settings = clients, settings
+@dataclass(eq=False)
+class ContinuationProber:
+    _fleet: Fleet
+    _capabilities: Capabilities
+    _admission: AdmissionSemaphore
+    _clients: WorkerClients
+    _settings: LiveSettings
 
-    def _untold(self, worker: Worker) -> list[tuple[ModelPool, Endpoint]]:
+    def running(self) -> AbstractAsyncContextManager[None]:
+        fleet = self._fleet
+        return task_per_key(
+            fleet.changed, lambda: filter(self._unknowns, fleet.workers.values()), self._examine
+        )
+
+    def _unknowns(self, worker: Worker) -> list[tuple[ModelPool, Endpoint]]:
         if not worker.serving or not self._settings.current.migration_limit:
             return []
         return [
@@ -51,7 +53,7 @@ class ContinuationProber(TaskPerKey[Worker]):
     async def _examine(self, worker: Worker) -> None:
         pause = FIRST_PAUSE
         while True:
-            for pool, endpoint in self._untold(worker):
+            for pool, endpoint in self._unknowns(worker):
                 with suppress(ProbeInconclusive, GatewayError, TimeoutError):
                     verdict = await can_continue(partial(self._in_a_slot, pool, worker), pool.model, endpoint)
                     facts = {"worker": worker.name, "model": pool.model, "endpoint": endpoint.name}

@@ -39,9 +39,8 @@ class JobBuilder:
         affinity = None
         if request.endpoint.limit_fields:
             record.workload += self.accounts[pool.model].expected_output(request.output_limit)
-            affinity = Affinity(
-                request.prompt.pieces, client.headers.get(b"x-session-id") or request.cache_key
-            )
+            session = client.headers.get(b"x-session-id") or request.cache_key
+            affinity = Affinity(request.prompt.pieces, session)
         priority = tenant.priority_for(client.headers.get(b"x-tidegate-priority"))
         eligible = (lambda worker: worker.config.url == owner.worker_url) if owner else None
         slot_request = SlotRequest(pool, tenant, priority, record, request.prompt.tokens, affinity, eligible)

@@ -1,12 +1,14 @@
 """The life of a request, for every endpoint. Whatever is held is held by a `with` block."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from app.accounting.ledger import Ledger
 from app.admission.buffers import BufferBudget
 from app.admission.permit import Permit
 from app.admission.semaphore import AdmissionSemaphore
 from app.errors import GatewayError
+from app.protocol.codecs import codec_for
 from app.protocol.endpoints import Endpoint
 from app.router.attempt import Attempt
 from app.router.attribution import FailureAttribution
@@ -25,25 +27,20 @@ from app.workers.fleet import ModelPool
 from app.workers.health import HealthTracker
 
 
+@dataclass(eq=False)
 class Router:
-    def __init__(
-        self,
-        ledger: Ledger,
-        buffers: BufferBudget,
-        tenants: TenantRegistry,
-        jobs: JobBuilder,
-        admission: AdmissionSemaphore,
-        clients: WorkerClients,
-        health: HealthTracker,
-        capabilities: Capabilities,
-        ticker: Ticker,
-        settings: LiveSettings,
-        clock: Clock,
-    ) -> None:
-        self._ledger, self._buffers, self._tenants, self._jobs = ledger, buffers, tenants, jobs
-        self._admission, self._clients, self._health = admission, clients, health
-        self._capabilities, self._ticker, self._settings, self._clock = capabilities, ticker, settings, clock
-        self._budgets: defaultdict[ModelPool, RetryBudget] = defaultdict(RetryBudget)
+    _ledger: Ledger
+    _buffers: BufferBudget
+    _tenants: TenantRegistry
+    _jobs: JobBuilder
+    _admission: AdmissionSemaphore
+    _clients: WorkerClients
+    _health: HealthTracker
+    _capabilities: Capabilities
+    _ticker: Ticker
+    _settings: LiveSettings
+    _clock: Clock
+    _budgets: dict[ModelPool, RetryBudget] = field(default_factory=lambda: defaultdict(RetryBudget))
 
     async def serve(self, client: Client, endpoint: Endpoint) -> None:
         """Answer the client, or raise what it is to be told. Either way the request is counted once."""
@@ -63,14 +60,17 @@ class Router:
     async def _answer(self, job: Job, permit: Permit) -> None:
         """Try one worker after another, for as long as each failure allows."""
         pool, admission, settings, clock = permit.pool, self._admission, self._settings, self._clock
-        continuation = StreamContinuation(job, pool.model, self._capabilities, settings)
+        continuation = StreamContinuation(
+            job.request, job.transcript, pool.model, self._capabilities, settings
+        )
         retry = RetryPolicy(job, pool, continuation, self._budgets[pool], admission, settings, clock)
         with FailureAttribution(job.request, self._health) as attribution:
             while True:
                 try:
                     upstream = self._clients[await admission.wait(permit)]
                     self._ledger.add_attempt(job.record, retry.begin_attempt(upstream.worker))
-                    attempt = Attempt(job, pool.model, upstream, retry, attribution, settings, clock)
+                    codec = codec_for(job.request, pool.model, job.transcript)
+                    attempt = Attempt(job, codec, upstream, retry, attribution, settings, clock)
                     return await attempt.run(self._ticker)
                 except GatewayError as failure:
                     admission.reassign(permit, retry.after(failure))

@@ -1,22 +1,12 @@
 """Whether a failed request moves to another worker, and if not, what its client is told."""
 
+from dataclasses import dataclass, field
 from typing import NoReturn
 
+from app import errors
 from app.accounting.record import AttemptRecord, MigrationType
 from app.admission.permit import Reassignment
 from app.admission.semaphore import AdmissionSemaphore
-from app.errors import (
-    ConnectFailed,
-    Evicted,
-    GatewayError,
-    NotFound,
-    NoWorkerAvailable,
-    RefusedByWorker,
-    ResourceExhausted,
-    ResponseTimeout,
-    WorkerBusy,
-    WorkerFault,
-)
 from app.protocol.splice import StartedOver
 from app.router.continuation import StreamContinuation
 from app.router.job import Job
@@ -27,69 +17,63 @@ from app.workers.fleet import ModelPool
 from app.workers.worker import Worker
 
 
+@dataclass(eq=False)
 class RetryPolicy:
-    _moves = 0
-    _spent = 0  # Of the budget.
-    _had_free_move = False
-    _broken_by: GatewayError | None = None  # What first cut the answer short.
-
-    def __init__(
-        self,
-        job: Job,
-        pool: ModelPool,
-        continuation: StreamContinuation,
-        budget: RetryBudget,
-        admission: AdmissionSemaphore,
-        settings: LiveSettings,
-        clock: Clock,
-    ) -> None:
-        self.continuation = continuation
-        self._job, self._pool, self._budget = job, pool, budget
-        self._admission, self._settings, self._clock = admission, settings, clock
-        self._tried: list[Worker] = []
-        self._failures: list[GatewayError] = []
-        budget.earn(PER_REQUEST)
+    _job: Job
+    _pool: ModelPool
+    continuation: StreamContinuation
+    _budget: RetryBudget
+    _admission: AdmissionSemaphore
+    _settings: LiveSettings
+    _clock: Clock
+    _tried: list[Worker] = field(default_factory=list)
+    _failures: list[errors.GatewayError] = field(default_factory=list)
+    _moves: int = 0
+    _spent: int = 0  # Of the budget.
+    _had_free_move: bool = False
+    _broken_by: errors.GatewayError | None = None  # What first cut the answer short.
 
     def begin_attempt(self, worker: Worker) -> AttemptRecord:
         mid_answer = self._job.transcript.outputs
         moved: MigrationType | None = None
-        if self._failures and not isinstance(self._failures[-1], NotFound):
+        if self._failures and not isinstance(self._failures[-1], errors.NotFound):
             moved = "ongoing_request" if mid_answer else "new_request"
         if not mid_answer:
             self.continuation.author = worker
+        if not self._tried:
+            self._budget.earn(PER_REQUEST)
         self._tried.append(worker)
-        return AttemptRecord(
-            worker.name, worker.config_url, worker.engine.dialect.name, self._clock.now(), moved
-        )
+        engine = worker.engine.dialect.name
+        return AttemptRecord(worker.name, worker.config_url, engine, self._clock.now(), moved)
 
     def succeeded(self) -> None:
         if self._spent:
             self._budget.earn(self._spent)
 
-    def after(self, failure: GatewayError) -> Reassignment:
+    def after(self, failure: errors.GatewayError) -> Reassignment:
         """Where the request may go next. If nowhere, raises what the client is told."""
         settings, mid_answer = self._settings.current, self._job.transcript.outputs > 0
         if len(self._failures) == len(self._tried):  # It is admission's answer, not a worker's.
-            if self._failures and isinstance(failure, NoWorkerAvailable):
+            if self._failures and isinstance(failure, errors.NoWorkerAvailable):
                 self._give_up("no_worker")
-            if mid_answer and isinstance(failure, ResourceExhausted):
+            if mid_answer and isinstance(failure, errors.ResourceExhausted):
                 self._give_up("no_slot")
             raise failure
         # A worker may refuse our continuation, but the client's own request is not at fault for that.
-        if not failure.migratable and not (mid_answer and isinstance(failure, RefusedByWorker)):
-            if mid_answer and isinstance(failure, ResponseTimeout):
+        if not failure.migratable and not (mid_answer and isinstance(failure, errors.RefusedByWorker)):
+            if mid_answer and isinstance(failure, errors.ResponseTimeout):
                 self._job.record.not_continued = self.obstacle() or "timeout"
-            elif mid_answer and isinstance(failure, ResourceExhausted):
+            elif mid_answer and isinstance(failure, errors.ResourceExhausted):
                 self._job.record.not_continued = "no_slot"
             raise failure
         self._failures.append(failure.detached())
         if mid_answer and self._broken_by is None:
             self._broken_by = self._failures[-1]
-        counts = not isinstance(failure, NotFound | Evicted)
+        counts = not isinstance(failure, errors.NotFound | errors.Evicted)
         if obstacle := self.obstacle(counts_as_move=counts):
-            if isinstance(failure, RefusedByWorker | StartedOver):
+            if isinstance(failure, errors.RefusedByWorker | StartedOver):
                 obstacle = "refused"
-            elif isinstance(failure, WorkerBusy) and obstacle == "no_worker":
+            elif isinstance(failure, errors.WorkerBusy) and obstacle == "no_worker":
                 obstacle = "no_slot"
             self._give_up(obstacle)
         if not mid_answer and self._costs_a_retry(failure):
@@ -97,11 +81,9 @@ class RetryPolicy:
                 self._give_up()
             self._spent += 1
         self._moves += counts
-        if mid_answer:
-            return Reassignment(self._eligible, settings.stall_timeout)
-        return Reassignment(
-            self._eligible, settings.queue_timeout, isinstance(failure, WorkerBusy | NotFound)
-        )
+        max_wait = settings.stall_timeout if mid_answer else settings.queue_timeout
+        needs_queue_room = not mid_answer and isinstance(failure, errors.WorkerBusy | errors.NotFound)
+        return Reassignment(self._eligible, max_wait, needs_queue_room)
 
     def obstacle(self, *, counts_as_move: bool = True) -> str | None:
         """Why the request could not move now, if it could not."""
@@ -119,9 +101,8 @@ class RetryPolicy:
 
     def reserve_destination(self) -> bool:
         """For a request that is doing well, and should not move only to wait."""
-        return self.obstacle(counts_as_move=False) is None and self._admission.reserve(
-            self._pool, self._eligible
-        )
+        can_move = self.obstacle(counts_as_move=False) is None
+        return can_move and self._admission.reserve(self._pool, self._eligible)
 
     def _eligible(self, worker: Worker) -> bool | None:
         if worker in self._tried:
@@ -129,13 +110,17 @@ class RetryPolicy:
         if self._job.transcript.outputs:
             return self.continuation.possible_on(worker)
         # An open breaker is not worth waiting for, unless the worker that it yields to is going down.
-        if worker.capacity.allowed or (self._failures and isinstance(self._failures[-1], ConnectFailed)):
+        if worker.capacity.allowed or (
+            self._failures and isinstance(self._failures[-1], errors.ConnectFailed)
+        ):
             return True
         return worker.health.breaker.state(self._clock.now()) != "open"
 
-    def _costs_a_retry(self, failure: GatewayError) -> bool:
+    def _costs_a_retry(self, failure: errors.GatewayError) -> bool:
         """Free are moves that add no load, and those of the requests that a worker had when it died."""
-        if not isinstance(failure, WorkerFault) or isinstance(failure, ConnectFailed | WorkerBusy):
+        if not isinstance(failure, errors.WorkerFault) or isinstance(
+            failure, errors.ConnectFailed | errors.WorkerBusy
+        ):
             return False
         failing_since = self._tried[-1].health.breaker.failing_since
         was_running = failing_since is None or self._job.record.attempts[-1].began < failing_since
@@ -147,9 +132,9 @@ class RetryPolicy:
         if self._broken_by is not None:
             self._job.record.not_continued = reason
             raise self._broken_by.detached() from None
-        faults = [f for f in self._failures if not isinstance(f, WorkerBusy | NotFound)]
+        faults = [f for f in self._failures if not isinstance(f, errors.WorkerBusy | errors.NotFound)]
         if faults:
             raise faults[-1].detached() from None
-        if any(isinstance(failure, WorkerBusy) for failure in self._failures):
+        if any(isinstance(failure, errors.WorkerBusy) for failure in self._failures):
             raise self._admission.exhausted(self._pool, "Every worker that was tried is busy.") from None
         raise self._failures[-1].detached() from None

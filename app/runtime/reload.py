@@ -39,9 +39,8 @@ class Reloader:
 
     @contextlib.contextmanager
     def on_sighup(self) -> Iterator[None]:
-        if not (self._load and hasattr(signal, "SIGHUP")) or (
-            threading.current_thread() != threading.main_thread()
-        ):
+        in_main_thread = threading.current_thread() == threading.main_thread()
+        if not (self._load and hasattr(signal, "SIGHUP") and in_main_thread):
             yield
             return
         loop = asyncio.get_running_loop()
@@ -104,6 +103,8 @@ class Reloader:
         if held := {name: getattr(old, name) for name in fixed if getattr(read, name) != getattr(old, name)}:
             log.warning("some settings need a restart", extra={"settings": list(held)})
         new = read.model_copy(update=held)
+        if new.log_level != old.log_level:
+            log.setLevel(new.log_level.upper())
         self._settings.reload(new)
         self.problem = None
         self.counts["success"] += 1

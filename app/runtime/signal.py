@@ -3,15 +3,11 @@
 from collections.abc import Callable
 
 
-class Signal:
+class Signal(list[Callable[[], None]]):
     """Subscribers are called synchronously, so nothing can act on the old state in between."""
 
-    def __init__(self) -> None:
-        self._subscribers: list[Callable[[], None]] = []
-
-    def subscribe(self, subscriber: Callable[[], None]) -> None:
-        self._subscribers.append(subscriber)
+    subscribe, unsubscribe = list.append, list.remove
 
     def emit(self) -> None:
-        for subscriber in self._subscribers:
+        for subscriber in self:
             subscriber()

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from app.runtime.signal import Signal
 
 K = TypeVar("K")
+Keys = Callable[[], Iterable[K]]
 Work = Coroutine[None, None, None]
 
 CANCEL_AGAIN = 0.1  # anyio and redis-py can swallow a cancellation, so it is repeated.
@@ -19,40 +20,32 @@ async def in_background(*work: Work) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        for task in tasks:
-            _cancel(task)
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await _stop(tasks)
 
 
-class TaskPerKey(Generic[K]):
+@contextlib.asynccontextmanager
+async def task_per_key(changed: Signal, keys: Keys[K], work: Callable[[K], Work]) -> AsyncIterator[None]:
     """Keeps one task for each of `keys()`, which it reads again whenever `changed` is emitted."""
+    tasks: dict[K, asyncio.Task[None]] = {}
+    unfinished: set[asyncio.Task[None]] = set()
 
-    def __init__(self, changed: Signal, keys: Callable[[], Iterable[K]], work: Callable[[K], Work]) -> None:
-        self._keys = keys
-        self._work = work
-        self._running = False
-        self._tasks: dict[K, asyncio.Task[None]] = {}
-        self._ending: set[asyncio.Task[None]] = set()
-        changed.subscribe(self._follow)
-
-    async def __aenter__(self) -> None:
-        self._running = True
-        self._follow()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._running = False
-        self._follow()
-        await asyncio.gather(*self._ending, return_exceptions=True)
-
-    def _follow(self) -> None:
-        wanted = dict.fromkeys(self._keys() if self._running else ())
-        for key in self._tasks.keys() - wanted.keys():
-            self._ending.add(task := self._tasks.pop(key))
-            task.add_done_callback(self._ending.discard)
-            _cancel(task)
+    def follow() -> None:
+        wanted = dict.fromkeys(keys())
+        for key in tasks.keys() - wanted.keys():
+            _cancel(tasks.pop(key))
         for key in wanted:
-            if key not in self._tasks or self._tasks[key].done():
-                self._tasks[key] = _start(self._work(key))
+            if tasks.get(key) not in unfinished:
+                tasks[key] = _start(work(key))
+                unfinished.add(tasks[key])
+                tasks[key].add_done_callback(unfinished.discard)
+
+    changed.subscribe(follow)
+    try:
+        follow()
+        yield
+    finally:
+        changed.unsubscribe(follow)
+        await _stop(unfinished)
 
 
 async def wait_for(event: asyncio.Event, timeout: float) -> None:
@@ -77,3 +70,9 @@ def _start(work: Work) -> asyncio.Task[None]:
 def _cancel(task: asyncio.Task[None]) -> None:
     if task.cancel():
         task.get_loop().call_later(CANCEL_AGAIN, _cancel, task)
+
+
+async def _stop(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        _cancel(task)
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,7 +1,7 @@
 """One timer for every time limit, so that neither a request nor a token needs its own."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from app.errors import GatewayError, verdict
@@ -21,18 +21,18 @@ class TimeLimited(Protocol):
 class Ticker:
     def __init__(self, settings: LiveSettings, clock: Clock) -> None:
         self.watched: set[TimeLimited] = set()
-        self.lag = 0.0  # How late the last tick was: how long a ready task waits for the event loop.
         self._settings = settings
         self._clock = clock
 
-    async def run(self, *on_tick: Callable[[], None]) -> None:
+    async def run(self, on_tick: Sequence[Callable[[], None]], on_lag: Callable[[float], None]) -> None:
+        """`on_lag` is told how late each tick was: how long a ready task waits for the event loop."""
         loop = asyncio.get_running_loop()
         while True:
             pause = self._period()
             due = self._clock.now() + pause
             await asyncio.sleep(pause)
             now = self._clock.now()
-            self.lag = max(0.0, now - due)
+            on_lag(max(0.0, now - due))
             for callback in on_tick:
                 loop.call_soon(callback)
             self._check_all(now)

@@ -13,41 +13,12 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from app.settings import entries, numbers, values
 from app.settings.addresses import ListenHost, Origins, RedisUrl, SecretHttpUrl
-from app.settings.entries import (
-    Continuation,
-    TenantConfig,
-    WorkerConfig,
-    distinct_workers,
-    tenant_entries,
-    worker_entries,
-)
-from app.settings.numbers import (
-    Count,
-    Fraction,
-    Limit,
-    OptionalCount,
-    Port,
-    PositiveSeconds,
-    Seconds,
-    SecondsOrOff,
-    Size,
-)
+from app.settings.entries import TenantConfig, WorkerConfig
 from app.settings.problems import Invalid
-from app.settings.values import (
-    Aliases,
-    CaFile,
-    FromFile,
-    Key,
-    MetricsPrefix,
-    OptionalKey,
-    as_keys,
-    as_path,
-    named_values,
-    one_of,
-)
 
 MIB = 2**20
 Routing = Literal["prefix", "least_load", "round_robin"]
@@ -64,69 +35,62 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    config: Annotated[Path, BeforeValidator(as_path)] | None = None
+    config: Annotated[Path, BeforeValidator(values.as_path)] | None = None
     workers: Annotated[
-        list[WorkerConfig], BeforeValidator(worker_entries), AfterValidator(distinct_workers)
+        list[WorkerConfig], BeforeValidator(entries.worker_entries), AfterValidator(entries.distinct_workers)
     ] = []
-    aliases: Aliases = {}
+    aliases: values.Aliases = {}
     host: ListenHost = "127.0.0.1"
-    port: Port = 8800
+    port: numbers.Port = 8800
 
-    worker_concurrency: Limit = None
-    max_concurrency: Limit = None
-    queue_size: OptionalCount = None
-    queue_timeout: Seconds = 30.0
-    queue_target: Seconds = 2.0
+    worker_concurrency: numbers.Limit = None
+    max_concurrency: numbers.Limit = None
+    queue_size: numbers.OptionalCount = None
+    queue_timeout: numbers.Seconds = 30.0
+    queue_target: numbers.Seconds = 2.0
 
-    routing: Annotated[Routing, one_of(Routing, leastloaded="least_load")] = "prefix"
-    kv_cache_threshold: Fraction = 0.95
-    engine_queue_threshold: Count = 16
-    migration_limit: Count = 2
-    continuation: Continuation = "auto"
+    routing: Annotated[Routing, values.one_of(Routing, leastloaded="least_load")] = "prefix"
+    kv_cache_threshold: numbers.Fraction = 0.95
+    engine_queue_threshold: numbers.Count = 16
+    migration_limit: numbers.Count = 2
+    continuation: entries.Continuation = "auto"
 
-    connect_timeout: PositiveSeconds = 3.0
-    response_timeout: PositiveSeconds = 600.0
-    stall_timeout: PositiveSeconds = 60.0
-    heartbeat_interval: SecondsOrOff = 15.0
-    health_interval: PositiveSeconds = 2.0
-    keep_alive: Seconds = 620.0
-    drain_delay: Seconds = 15.0
-    drain_timeout: Seconds = 600.0
+    connect_timeout: numbers.PositiveSeconds = 3.0
+    response_timeout: numbers.PositiveSeconds = 600.0
+    stall_timeout: numbers.PositiveSeconds = 60.0
+    heartbeat_interval: numbers.SecondsOrOff = 15.0
+    health_interval: numbers.PositiveSeconds = 2.0
+    keep_alive: numbers.Seconds = 620.0
+    drain_delay: numbers.Seconds = 15.0
+    drain_timeout: numbers.Seconds = 600.0
 
     # In this order: each of the three is checked against those before it.
-    api_keys: Annotated[list[Key], BeforeValidator(as_keys), FromFile] = []
-    tenants: Annotated[list[TenantConfig], BeforeValidator(tenant_entries)] = []
-    admin_key: Annotated[OptionalKey, FromFile] = None
+    api_keys: Annotated[list[values.Key], BeforeValidator(values.as_keys), values.FromFile] = []
+    tenants: Annotated[list[TenantConfig], BeforeValidator(entries.tenant_entries)] = []
+    admin_key: Annotated[values.OptionalKey, values.FromFile] = None
 
-    worker_api_key: Annotated[OptionalKey, FromFile] = None
-    worker_ca_file: CaFile = None
-    transport: Annotated[Transport, one_of(Transport)] = "native"
+    worker_api_key: Annotated[values.OptionalKey, values.FromFile] = None
+    worker_ca_file: values.CaFile = None
+    transport: Annotated[Transport, values.one_of(Transport)] = "native"
 
-    max_body_bytes: Size = 32 * MIB
-    max_buffered_bytes: Size = Field(default_factory=_room_for_one_body)
+    max_body_bytes: numbers.Size = 32 * MIB
+    max_buffered_bytes: numbers.Size = Field(default_factory=_room_for_one_body)
     cors_origins: Origins = []
 
-    redis_url: Annotated[RedisUrl, FromFile] = None
+    redis_url: Annotated[RedisUrl, values.FromFile] = None
     load_report_url: SecretHttpUrl = None
-    load_report_interval: PositiveSeconds = 10.0
-    metrics_prefix: MetricsPrefix = "tidegate"
-    log_level: Annotated[LogLevel, one_of(LogLevel, warn="warning")] = "info"
+    load_report_interval: numbers.PositiveSeconds = 10.0
+    metrics_prefix: values.MetricsPrefix = "tidegate"
+    log_level: Annotated[LogLevel, values.one_of(LogLevel, warn="warning")] = "info"
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return (init_settings,)
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return (sources["init_settings"],)
 
     @model_validator(mode="before")
     @classmethod
     def _known_and_filled(cls, data: Mapping[str, Any]) -> dict[str, Any]:
-        return named_values(data, cls.model_fields)
+        return values.named_values(data, cls.model_fields)
 
     @field_validator("api_keys")
     @classmethod

@@ -1,6 +1,7 @@
 """`/metrics`, served by the instrumentator."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 from fastapi import Depends, FastAPI
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -12,7 +13,7 @@ from app.telemetry.gauges import snapshot_metrics
 from app.telemetry.http_series import HttpSeries
 from app.telemetry.metrics import RequestMetrics
 from app.telemetry.series import Histogram
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import Sample
 
 _LAG_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 
@@ -21,7 +22,7 @@ class Exposition(Collector):
     """The instrumentator renders in a thread. Values are read before that, on the event loop, so that no
     scrape sees a request half counted."""
 
-    def __init__(self, prefix: str, sample: Callable[[], Snapshot]) -> None:
+    def __init__(self, prefix: str, sample: Sample) -> None:
         self._prefix = prefix
         self._sample = sample
         self._live = live = CollectorRegistry()
@@ -29,7 +30,8 @@ class Exposition(Collector):
         self._requests, self._http = self.observers = RequestMetrics(prefix, live, sample), HttpSeries(live)
         ProcessCollector(registry=live)
         text = "How long ready work waits for the gateway's one core."
-        self.loop_lag = Histogram(live, f"{prefix}_event_loop_lag_seconds", text, (), _LAG_BUCKETS)
+        lag = Histogram(live, f"{prefix}_event_loop_lag_seconds", text, (), _LAG_BUCKETS)
+        self.observe_lag = partial(lag.observe, ())
 
     def expose(self, app: FastAPI) -> None:
         served = CollectorRegistry()

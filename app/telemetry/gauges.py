@@ -5,6 +5,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from app.accounting.record import UNKNOWN_MODEL
 from app.telemetry.snapshot import Snapshot
 
 Series = tuple[str, str, str, Mapping[Any, float]]  # Its name, its meaning, its labels, and values by those.
@@ -20,18 +21,14 @@ def snapshot_metrics(prefix: str, snapshot: Snapshot) -> Iterator[Metric]:
 
 
 def _models(snapshot: Snapshot) -> Iterator[Series]:
-    accounts = snapshot.accounts.items()
-    active = {model: account.active for model, account in accounts}
+    models = ({UNKNOWN_MODEL: snapshot.unknown_model} | snapshot.models).items()
+    active = {name: model.active for name, model in models}
     yield "active_requests", "Requests started and not ended, queued ones too.", "model", active
-    yield (
-        "queue_depth",
-        "Requests waiting for a slot.",
-        "model",
-        {m: p.queued for m, p in snapshot.pools.items()},
-    )
-    pending = {model: account.pending_tokens for model, account in accounts}
+    queued = {name: model.queued for name, model in snapshot.models.items()}
+    yield "queue_depth", "Requests waiting for a slot.", "model", queued
+    pending = {name: model.pending_tokens for name, model in models}
     yield "workload_pending_tokens", "Estimated tokens of the active requests.", "model", pending
-    ended = {(m, outcome): tokens for m, account in accounts for outcome, tokens in account.workload.items()}
+    ended = {(name, outcome): tokens for name, model in models for outcome, tokens in model.workload.items()}
     yield "workload_tokens_total", "Estimated tokens of the ended requests.", "model outcome", ended
 
 

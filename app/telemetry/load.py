@@ -4,33 +4,29 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import ModelSnapshot, Sample
 
 
-class LoadReport:
-    def __init__(self, sample: Callable[[], Snapshot]) -> None:
-        self._sample = sample
-        self._instance = uuid.uuid4().hex  # Totals start again with each process.
+def load_reporter(sample: Sample) -> Callable[[], dict[str, Any]]:
+    instance = uuid.uuid4().hex  # Totals start again with each process.
 
-    def __call__(self) -> dict[str, Any]:
-        snapshot = self._sample()
-        models = {model: _model(snapshot, model) for model in snapshot.pools}
-        return {"instance": self._instance, "time": snapshot.time, "models": models}
+    def report() -> dict[str, Any]:
+        snapshot = sample()
+        models = {name: _model(model, snapshot.max_concurrency) for name, model in snapshot.models.items()}
+        return {"instance": instance, "time": snapshot.time, "models": models}
+
+    return report
 
 
-def _model(snapshot: Snapshot, model: str) -> dict[str, Any]:
-    pool, account = snapshot.pools[model], snapshot.accounts[model]
-    requests, tokens = account.throughput
+def _model(model: ModelSnapshot, cap: int | None) -> dict[str, Any]:
+    requests, tokens = model.throughput
     return {
-        "capacity": {
-            "workers": pool.workers,
-            "slots": min(pool.slots, snapshot.max_concurrency or pool.slots),
-        },
-        "pending": {"running": pool.running, "queued": pool.queued, "tokens": account.pending_tokens},
+        "capacity": {"workers": model.workers, "slots": min(model.slots, cap or model.slots)},
+        "pending": {"running": model.running, "queued": model.queued, "tokens": model.pending_tokens},
         "totals": {
-            outcome: {"requests": count, "tokens": account.workload[outcome]}
-            for outcome, count in account.requests.items()
+            outcome: {"requests": count, "tokens": model.workload[outcome]}
+            for outcome, count in model.requests.items()
         },
         "throughput": {"requests_per_second": round(requests, 3), "tokens_per_second": round(tokens, 1)},
-        "estimated_wait_seconds": round(pool.estimated_wait, 3),
+        "estimated_wait_seconds": round(model.estimated_wait, 3),
     }

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import ssl
 from collections.abc import AsyncIterator, Callable
 from functools import cache
 
@@ -20,12 +21,12 @@ log = logging.getLogger("tidegate")
 @contextlib.asynccontextmanager
 async def posting_load_reports(settings: LiveSettings, document: Callable[[], object]) -> AsyncIterator[None]:
     """It posts once more on leaving: the totals end with the process."""
-    client, failing = cache(lambda: httpx.AsyncClient(timeout=None)), False  # Making one takes a while.
+    tls, failing = cache(httpx.create_ssl_context), False  # Making it takes a while.
 
     async def post(timeout: float) -> None:
         nonlocal failing
         if url := settings.current.load_report_url:
-            problem = await _post(client(), url.get_secret_value(), document(), timeout)
+            problem = await _post(tls(), url.get_secret_value(), document(), timeout)
             if problem and not failing:
                 log.warning("the load report was not delivered", extra={"cause": problem})
             failing = problem is not None
@@ -38,13 +39,12 @@ async def posting_load_reports(settings: LiveSettings, document: Callable[[], ob
     async with in_background(keep_posting()):
         yield
     await post(LONGEST_LAST_POST)
-    if client.cache_info().currsize:
-        await client().aclose()
 
 
-async def _post(client: httpx.AsyncClient, url: str, document: object, timeout: float) -> str | None:
+async def _post(tls: ssl.SSLContext, url: str, document: object, timeout: float) -> str | None:
     try:
-        async with asyncio.timeout(timeout), client.stream("POST", url, json=document) as response:
+        client = httpx.AsyncClient(verify=tls, timeout=None)
+        async with asyncio.timeout(timeout), client, client.stream("POST", url, json=document) as response:
             return None if response.is_success else f"status {response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
         return type(error).__name__  # Its text may hold the URL, and the URL a token.

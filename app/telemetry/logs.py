@@ -22,11 +22,8 @@ _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "color_mess
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": _timestamp(record.created),
-            "level": record.levelname.lower(),
-            "event": record.getMessage(),
-        }
+        time = datetime.fromtimestamp(record.created, UTC).isoformat().replace("+00:00", "Z")
+        line = {"time": time, "level": record.levelname.lower(), "event": record.getMessage()}
         line |= {key: value for key, value in vars(record).items() if key not in _STANDARD}
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
@@ -38,12 +35,6 @@ def configure_logging(level: str = "info") -> None:
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("tidegate").setLevel(level.upper())
-
-
-def follow_log_level(settings: LiveSettings) -> None:
-    settings.changed.subscribe(
-        lambda: logging.getLogger("tidegate").setLevel(settings.current.log_level.upper())
-    )
 
 
 def write_to_stderr(lines: bytes) -> None:
@@ -114,7 +105,3 @@ def _failure(attempt: AttemptRecord) -> dict[str, Any]:
 
 def _seconds(value: float | None) -> float | None:
     return None if value is None else int(value * 10_000) / 10_000
-
-
-def _timestamp(when: float) -> str:
-    return datetime.fromtimestamp(when, UTC).isoformat().replace("+00:00", "Z")

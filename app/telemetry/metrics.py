@@ -1,7 +1,5 @@
 """The series that are counted from records. Gauges are read from the snapshot, in `gauges.py`."""
 
-from collections.abc import Callable
-
 from prometheus_client import CollectorRegistry
 
 from app.accounting.ledger import Observer
@@ -9,7 +7,7 @@ from app.accounting.record import MIGRATION_TYPES, NOT_CONTINUED, UNKNOWN_MODEL,
 from app.errors import FAULT_KINDS, GatewayError, ResourceExhausted, WorkerFault
 from app.protocol.endpoints import ENDPOINTS
 from app.telemetry.series import Counter, Histogram
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import Sample, Snapshot
 
 GONE_WORKERS_KEPT = 64  # So that a departed worker's last errors are still scraped.
 
@@ -19,7 +17,7 @@ _ALERTED_ERRORS = ("overload", "unavailable", "upstream", "response_timeout", "i
 
 
 class RequestMetrics(Observer):
-    def __init__(self, prefix: str, registry: CollectorRegistry, sample: Callable[[], Snapshot]) -> None:
+    def __init__(self, prefix: str, registry: CollectorRegistry, sample: Sample) -> None:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(registry, f"{prefix}_{name}", text, labels)
 
@@ -102,7 +100,7 @@ class RequestMetrics(Observer):
 
     def start_at_zero(self, snapshot: Snapshot) -> None:
         """`increase()` cannot see the first tick of a series that was born with it."""
-        for model in snapshot.accounts.keys() - self._zeroed:
+        for model in {UNKNOWN_MODEL, *snapshot.models} - self._zeroed:
             self._zeroed.add(model)
             for endpoint in ENDPOINTS:
                 self._rejections[model, endpoint.name] += 0

@@ -1,28 +1,21 @@
 """Takes the snapshot. It never awaits, so the counts in one snapshot agree with each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from app.accounting.account import Accounts, ModelAccount
+from app.accounting.account import Accounts
 from app.accounting.record import UNKNOWN_MODEL
 from app.admission.buffers import BufferBudget
 from app.admission.semaphore import AdmissionSemaphore
 from app.admission.shedding import LoadShedder
-from app.cluster.replica import Replica
+from app.cluster.peers import PeerReplicas
 from app.discovery.membership import Membership
 from app.protocol.endpoints import CHAT
 from app.runtime.clock import Clock
 from app.runtime.reload import Reloader
 from app.runtime.settings import LiveSettings
 from app.settings import WorkerConfig
-from app.telemetry.snapshot import (
-    AccountSnapshot,
-    NameView,
-    PoolSnapshot,
-    Snapshot,
-    WorkerPhase,
-    WorkerSnapshot,
-)
+from app.telemetry.snapshot import ModelSnapshot, NameView, Snapshot, WorkerPhase, WorkerSnapshot
 from app.tenants.registry import TenantRegistry
 from app.upstream.clients import WorkerClients
 from app.workers.capabilities import Capabilities
@@ -43,36 +36,44 @@ class Sampler:
     buffers: BufferBudget
     accounts: Accounts
     tenants: TenantRegistry
-    replica: Replica | None
+    peers: PeerReplicas | None
     reloader: Reloader
     is_ready: Callable[[], bool]
     settings: LiveSettings
     clock: Clock
+    _no_pool: ModelPool = field(default_factory=lambda: ModelPool(UNKNOWN_MODEL, 0))
 
     def __call__(self) -> Snapshot:
         settings, pools, now = self.settings.current, self.fleet.pools, self.clock.now()
         return Snapshot(
             time=self.clock.wall(),
             ready=self.is_ready(),
-            accounts={model: _account(self.accounts[model], now) for model in (UNKNOWN_MODEL, *pools)},
-            pools={model: self._pool(pool, now) for model, pool in pools.items()},
+            models={model: self._model(pool, now) for model, pool in pools.items()},
+            unknown_model=self._model(self._no_pool, now),
             workers=[self._worker(worker, now) for worker in self.fleet.workers.values()],
-            dns=[self._name(entry) for entry in self.membership.entries.values() if entry.dns],
+            dns=[self._name(entry) for entry in self.membership.names.values()],
             tenants=list(self.tenants.tenants),
             client_keys=bool(settings.api_keys or settings.tenants),
             max_concurrency=settings.max_concurrency,
             buffered_bytes=self.buffers.held,
             reloads=dict(self.reloader.counts),
             reload_problem=self.reloader.problem,
-            cluster=(self.replica.connected, len(self.replica.replicas)) if self.replica else None,
+            cluster=(self.peers.connected, self.peers.count) if self.peers else None,
         )
 
-    def _pool(self, pool: ModelPool, now: float) -> PoolSnapshot:
-        queue, cap = self.admission.queue(pool), self.settings.current.max_concurrency
+    def _model(self, pool: ModelPool, now: float) -> ModelSnapshot:
+        queue, account = self.admission.queue(pool), self.accounts[pool.model]
+        cap = self.settings.current.max_concurrency
         full = not pool.free_workers() or (cap is not None and len(self.admission.holders) >= cap)
-        wait = queue.expected_wait(None, now) if full else 0.0
-        size = self.shedder.queue_size(pool)
-        return PoolSnapshot(len(pool.serving), pool.slots, len(queue.running), queue.depth, size, wait)
+        return ModelSnapshot(
+            *(len(pool.serving), pool.slots, len(queue.running), queue.depth, self.shedder.queue_size(pool)),
+            estimated_wait=queue.expected_wait(None, now) if full else 0.0,
+            active=account.active,
+            pending_tokens=account.pending_tokens,
+            requests=dict(account.requests),
+            workload=dict(account.workload),
+            throughput=account.throughput(now),
+        )
 
     def _worker(self, worker: Worker, now: float) -> WorkerSnapshot:
         config, health, connections = worker.config, worker.health, self.clients[worker].pool
@@ -105,13 +106,6 @@ class Sampler:
         return NameView(name=entry.name, url=f"dns+{entry.url}", addresses=addresses, problem=problem)
 
 
-def _account(account: ModelAccount, now: float) -> AccountSnapshot:
-    requests, workload = dict(account.requests), dict(account.workload)
-    return AccountSnapshot(
-        account.active, account.pending_tokens, requests, workload, account.throughput(now)
-    )
-
-
 def _phase(worker: Worker) -> WorkerPhase:
     if worker.removed:
         return "removed"
@@ -119,4 +113,4 @@ def _phase(worker: Worker) -> WorkerPhase:
         return "draining" if worker.load.permits else "drained"
     if worker.health.up:
         return "up"
-    return "down" if worker.health.ever_up or worker.health.problem else "starting"
+    return "down" if worker.health.probed else "starting"

@@ -3,6 +3,7 @@
 Each field is copied by name, so no key can come along.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,7 +51,13 @@ class NameView(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class AccountSnapshot:
+class ModelSnapshot:
+    workers: int
+    slots: int
+    running: int
+    queued: int
+    queue_size: int
+    estimated_wait: float
     active: int
     pending_tokens: int
     requests: dict[Outcome, int]
@@ -59,21 +66,11 @@ class AccountSnapshot:
 
 
 @dataclass(frozen=True, slots=True)
-class PoolSnapshot:
-    workers: int
-    slots: int
-    running: int
-    queued: int
-    queue_size: int
-    estimated_wait: float
-
-
-@dataclass(frozen=True, slots=True)
 class Snapshot:
     time: float
     ready: bool
-    accounts: dict[str, AccountSnapshot]  # By model, and for the requests that named no known one.
-    pools: dict[str, PoolSnapshot]
+    models: dict[str, ModelSnapshot]
+    unknown_model: ModelSnapshot  # For the requests that named no known one.
     workers: list[WorkerSnapshot]
     dns: list[NameView]
     tenants: list[str]
@@ -83,3 +80,6 @@ class Snapshot:
     reloads: dict[str, int]  # By status.
     reload_problem: str | None
     cluster: tuple[bool, int] | None  # Whether Redis answers, and the number of replicas.
+
+
+Sample = Callable[[], Snapshot]

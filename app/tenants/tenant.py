@@ -1,5 +1,8 @@
 """One tenant, and the limits that are its own rather than the fleet's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from app.accounting.record import Record
 from app.errors import RateLimited
 from app.runtime.clock import Clock
@@ -38,20 +41,37 @@ class Tenant:
         name = asked.decode("latin-1").strip().lower() if asked else None
         return max(self.priority, PRIORITIES.index(name)) if name in PRIORITIES else self.priority
 
-    def allowance(self, record: Record) -> "Allowance":
-        """Raises RateLimited."""
-        now = self.clock.now()
+    @contextmanager
+    def allowance(self, record: Record) -> Iterator[None]:
+        """Charges the estimate, and corrects it to what the request really used. Raises RateLimited."""
+        began, requests, tokens = self.clock.now(), self.requests, self.tokens
+        if self.max_concurrency or requests or tokens:
+            self._charge(record.workload, began)
+        self.active += 1
+        try:
+            yield
+        finally:
+            now = self.clock.now()
+            self.active -= 1
+            if record.attempts:
+                self.duration += (now - began - self.duration) * (0.1 if self.duration else 1)
+            elif requests:  # Our "no" is not the tenant's spending.
+                requests.spend(-1, now)
+            if tokens:
+                tokens.spend(record.input_tokens + record.output_tokens - record.workload, now)
+
+    def _charge(self, workload: int, now: float) -> None:
         if self.max_concurrency is not None and self.active + self.active_elsewhere >= self.max_concurrency:
             message = f"You are at your limit of {self.max_concurrency} concurrent requests."
             raise RateLimited(message, retry_after=max(1.0, self.duration / 2))
-        for bucket, amount, unit in (
-            (self.requests, 1, "requests"),
-            (self.tokens, record.workload, "tokens"),
-        ):
+        charges = (self.requests, 1, "requests"), (self.tokens, workload, "tokens")
+        for bucket, amount, unit in charges:
             if bucket and bucket.wait_for(amount, now):
                 message = f"You are over your limit of {bucket.per_minute} {unit} per minute."
                 raise RateLimited(message, retry_after=bucket.retry_after(amount, now))
-        return Allowance(self, record, now)
+        for bucket, amount, _ in charges:
+            if bucket:
+                bucket.spend(amount, now)
 
     def _resized(self, bucket: TokenBucket | None, per_minute: int | None) -> TokenBucket | None:
         if per_minute is None:
@@ -60,31 +80,3 @@ class Tenant:
         bucket.level(self.clock.now())  # The time so far refills at the old rate.
         bucket.per_minute = per_minute
         return bucket
-
-
-class Allowance:
-    """Charges the estimate on entry, and on exit corrects it to what the request really used."""
-
-    __slots__ = ("_now", "_record", "_requests", "_tenant", "_tokens")
-
-    def __init__(self, tenant: Tenant, record: Record, now: float) -> None:
-        self._tenant, self._record, self._now = tenant, record, now
-        self._requests, self._tokens = tenant.requests, tenant.tokens
-
-    def __enter__(self) -> None:
-        self._tenant.active += 1
-        if self._requests:
-            self._requests.spend(1, self._now)
-        if self._tokens:
-            self._tokens.spend(self._record.workload, self._now)
-
-    def __exit__(self, *_: object) -> None:
-        record, tenant = self._record, self._tenant
-        now = tenant.clock.now()
-        tenant.active -= 1
-        if record.attempts:
-            tenant.duration += (now - self._now - tenant.duration) * (0.1 if tenant.duration else 1)
-        elif self._requests:  # Our "no" is not the tenant's spending.
-            self._requests.spend(-1, now)
-        if self._tokens:
-            self._tokens.spend(record.input_tokens + record.output_tokens - record.workload, now)

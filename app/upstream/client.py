@@ -1,6 +1,5 @@
 """The way to one worker: its address, its credentials and its connections."""
 
-import asyncio
 import base64
 import ssl
 from collections.abc import Awaitable, Callable
@@ -17,20 +16,16 @@ from app.upstream.connection import Connection, Headers, HttpRequest
 from app.upstream.native import NativeConnection
 from app.upstream.pool import ConnectionPool
 from app.upstream.reply import Reply
-from app.upstream.stock import StockConnection, proxy_for
+from app.upstream.stock import Closing, StockConnection, proxy_for
 from app.workers.worker import Worker
 
+_HEADERS = (b"accept-encoding", b"identity"), (b"user-agent", b"tidegate")
 _MAX_SIDE_REPLY_BYTES = 64 * 2**20
 
 
 class WorkerClient:
     def __init__(
-        self,
-        worker: Worker,
-        settings: Settings,
-        tls: ssl.SSLContext,
-        clock: Clock,
-        closing: set[asyncio.Task[None]],
+        self, worker: Worker, settings: Settings, tls: ssl.SSLContext, clock: Clock, closing: Closing
     ) -> None:
         self.worker = worker
         self._closing = closing
@@ -54,9 +49,8 @@ class WorkerClient:
         return status, fastjson.loads_or_none(body)
 
     async def probe(self, path: str) -> tuple[int, bytes]:
-        return await _whole(
-            await self._probe_pool.send(self._http(WorkerRequest("GET", path, b""), [], False))
-        )
+        request = self._http(WorkerRequest("GET", path, b""), [], False)
+        return await _whole(await self._probe_pool.send(request))
 
     def close(self) -> None:
         self.pool.close()
@@ -69,11 +63,7 @@ class WorkerClient:
         self._settings = settings
         root = httpx.URL(self.worker.config_url)
         self._server_name = root.raw_host.decode()
-        self._headers = [
-            (b"host", root.netloc),
-            (b"accept-encoding", b"identity"),
-            (b"user-agent", b"tidegate"),
-        ]
+        self._headers = [(b"host", root.netloc), *_HEADERS]
         self.addresses = [config.url, str(root), httpx.URL(config.url).netloc.decode(), root.netloc.decode()]
         self.secrets: list[str] = []
         if config.basic_auth and not config.key:
@@ -90,14 +80,12 @@ class WorkerClient:
         )
 
     def _http(self, request: WorkerRequest, headers: Headers, keep_alive: bool) -> HttpRequest:
-        headers, body = self._headers + headers, request.body
+        url, headers, body = self._url(request.target), self._headers + headers, request.body
         if request.method == "POST":
             headers += ((b"content-type", request.content_type), (b"content-length", b"%d" % len(body)))
         if not keep_alive:
             headers.append((b"connection", b"close"))
-        return HttpRequest(
-            request.method, self._url(request.target), headers, body, self._server_name, keep_alive
-        )
+        return HttpRequest(request.method, url, headers, body, self._server_name, keep_alive)
 
     def _authorize(self, scheme: str, secret: str) -> None:
         self._headers.append((b"authorization", f"{scheme} {secret}".encode()))

@@ -42,9 +42,8 @@ class WorkerClients(dict[Worker, WorkerClient]):
             self.pop(worker).close()
         for worker in workers:
             if worker not in self:
-                self[worker] = WorkerClient(
-                    worker, settings, self._tls_for(worker), self._clock, self._closing
-                )
+                tls = self._tls_for(worker)
+                self[worker] = WorkerClient(worker, settings, tls, self._clock, self._closing)
             elif not self[worker].is_configured_by(settings):
                 self[worker].configure(settings, self._tls_for(worker))
 

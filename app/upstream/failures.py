@@ -1,13 +1,6 @@
 """Whose fault is it? Turns a worker's error reply into one of our types, by its engine's dialect."""
 
-from app.errors import (
-    BadStatus,
-    EndpointNotSupported,
-    GatewayError,
-    ModelGone,
-    RefusedByWorker,
-    WorkerBusy,
-)
+from app import errors
 from app.protocol.replies import ErrorBody, read_error
 from app.upstream.client import WorkerClient
 
@@ -23,7 +16,7 @@ _FROM_A_PROXY = ("<", "no healthy upstream", "upstream connect error", "no avail
 
 def classify(
     client: WorkerClient, status: int | None, body: bytes, sent: bytes, *, mid_answer: bool = False
-) -> GatewayError:
+) -> errors.GatewayError:
     """`status` is None for an error that came inside a reply with status 200."""
     dialect = client.worker.engine.dialect
     error = read_error(body)
@@ -31,19 +24,19 @@ def classify(
     detail = f"status {status or 200}: {excerpt(client, body, sent)}"
     meant = status or (dialect.trusts_status_in_body and error.status) or 500
     what = f"answered with status {status}" if status else "reported an error"
-    fault = BadStatus(f"The worker {what}.", detail=detail)
+    fault = errors.BadStatus(f"The worker {what}.", detail=detail)
     if any(phrase in said for phrase in dialect.fault_phrases):
         return fault
     from_a_proxy = said.startswith(_FROM_A_PROXY)
     says_busy = error.type == "overloaded_error" or any(p in said for p in dialect.busy_phrases)
     if says_busy or meant in (429, 529) or (meant == 503 and not from_a_proxy):
-        return WorkerBusy("The worker is busy.", detail=detail)
+        return errors.WorkerBusy("The worker is busy.", detail=detail)
     if mid_answer:  # The request was good enough to start on.
         return fault
     if meant == 404 and "model" in said and not from_a_proxy:
-        return ModelGone("No worker has this model any more.", param="model", detail=detail)
+        return errors.ModelGone("No worker has this model any more.", param="model", detail=detail)
     if status in (404, 405, 501):
-        return EndpointNotSupported("No worker of this model serves this endpoint.", detail=detail)
+        return errors.EndpointNotSupported("No worker of this model serves this endpoint.", detail=detail)
     if 400 <= meant < 500 and meant not in _NOT_THE_CLIENTS_FAULT:
         return _refusal(client, meant, error)
     if any(phrase in said for phrase in dialect.mistake_phrases):
@@ -51,14 +44,14 @@ def classify(
     return fault
 
 
-def _refusal(client: WorkerClient, status: int, error: ErrorBody) -> RefusedByWorker:
+def _refusal(client: WorkerClient, status: int, error: ErrorBody) -> errors.RefusedByWorker:
     """Its text may quote the prompt, so it goes to the client and not to the log."""
     message = error.message
     for private in (*client.secrets, *client.addresses):
         message = message.replace(private, "[redacted]")
     if not message or message.startswith("<"):
         message = f"The worker refused the request with status {status}."
-    refusal = RefusedByWorker(message[:_MESSAGE_LENGTH], param=error.param)
+    refusal = errors.RefusedByWorker(message[:_MESSAGE_LENGTH], param=error.param)
     refusal.status, refusal.code = status, error.code
     refusal.type = error.type or refusal.type
     return refusal

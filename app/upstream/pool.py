@@ -49,11 +49,8 @@ class ConnectionPool:
                 self._release(used, keep=False)
                 if not isinstance(error, httpx.TransportError):
                     raise
-                if (
-                    used.answered
-                    or not isinstance(error, httpx.NetworkError)
-                    or self._clock.now() > stale_until
-                ):
+                was_stale = isinstance(error, httpx.NetworkError) and not used.answered
+                if not was_stale or self._clock.now() > stale_until:
                     raise translate(error) from error
                 continue
             # Some proxies announce that they are closing an idle connection with a 408.

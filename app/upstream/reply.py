@@ -7,15 +7,10 @@ from typing import Self
 
 import httpx
 
-from app.errors import (
-    ConnectFailed,
-    ConnectRefused,
-    Disconnected,
-    GatewayError,
-    MalformedReply,
-    ResourceExhausted,
-)
+from app import errors
 from app.upstream.connection import Connection, Headers, Tap
+
+Release = Callable[[Connection, bool], None]  # Gives it back, to be kept or not.
 
 _INFLATE_STEP = 256 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -23,19 +18,21 @@ _INFLATABLE = (b"gzip", b"x-gzip", b"deflate")
 _COMPRESSED = (*_INFLATABLE, b"br", b"zstd", b"compress")
 
 
-def translate(error: httpx.TransportError) -> GatewayError:
+def translate(error: httpx.TransportError) -> errors.GatewayError:
     detail = f"{type(error).__name__}: {error}"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         numbers = _error_numbers(error)
         if numbers & {errno.EMFILE, errno.ENFILE}:
-            return ResourceExhausted("The gateway has run out of open files.", detail=detail)
+            return errors.ResourceExhausted("The gateway has run out of open files.", detail=detail)
         refused = errno.ECONNREFUSED in numbers or f"[Errno {errno.ECONNREFUSED}]" in detail
-        return (ConnectRefused if refused else ConnectFailed)(
+        return (errors.ConnectRefused if refused else errors.ConnectFailed)(
             "The worker could not be reached.", detail=detail
         )
     if isinstance(error, httpx.ProtocolError):
-        return MalformedReply("The worker's reply is not valid HTTP.", detail=detail)
-    return Disconnected("The worker closed the connection before its answer was complete.", detail=detail)
+        return errors.MalformedReply("The worker's reply is not valid HTTP.", detail=detail)
+    return errors.Disconnected(
+        "The worker closed the connection before its answer was complete.", detail=detail
+    )
 
 
 def _error_numbers(error: BaseException | None) -> set[int | None]:
@@ -49,14 +46,7 @@ def _error_numbers(error: BaseException | None) -> set[int | None]:
 class Reply:
     """Use it in `with`. An unfinished reply is then cut, never drained: closing is what stops the GPU."""
 
-    def __init__(
-        self,
-        status: int,
-        headers: Headers,
-        via: Connection,
-        release: Callable[[Connection, bool], None],
-        keep: bool,
-    ) -> None:
+    def __init__(self, status: int, headers: Headers, via: Connection, release: Release, keep: bool) -> None:
         self.status, self.headers, self.content_type = status, headers, b""
         self._connection, self._release, self._keep = via, release, keep
         self._inflater: _Inflater | None = None
@@ -90,7 +80,7 @@ class Reply:
             chunks.append(chunk)
             size += len(chunk)
             if size > limit:
-                raise MalformedReply(f"The worker's reply is larger than {limit} bytes.")
+                raise errors.MalformedReply(f"The worker's reply is larger than {limit} bytes.")
 
 
 class _Inflater:
@@ -104,7 +94,9 @@ class _Inflater:
     async def read(self) -> bytes:
         if self._encoding not in _INFLATABLE:
             name = self._encoding.decode()
-            raise MalformedReply(f"The worker's reply has the encoding `{name}`, which was not asked for.")
+            raise errors.MalformedReply(
+                f"The worker's reply has the encoding `{name}`, which was not asked for."
+            )
         try:
             while True:
                 pending = self._zlib.unconsumed_tail
@@ -118,4 +110,6 @@ class _Inflater:
                 if inflated:
                     return inflated
         except zlib.error as error:
-            raise MalformedReply("The worker's compressed reply is corrupt.", detail=str(error)) from error
+            raise errors.MalformedReply(
+                "The worker's compressed reply is corrupt.", detail=str(error)
+            ) from error

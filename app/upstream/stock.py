@@ -11,6 +11,8 @@ import httpx
 
 from app.upstream.connection import Headers, HttpRequest, Tap
 
+Closing = set[asyncio.Task[None]]  # Those that are still closing connections.
+
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=None)
 
 
@@ -24,14 +26,12 @@ def proxy_for(url: httpx.URL) -> str | None:
 
 
 class StockConnection:
-    def __init__(
-        self, tls: ssl.SSLContext, connect_timeout: float, proxy: str | None, closing: set[asyncio.Task[None]]
-    ) -> None:
+    def __init__(self, tls: ssl.SSLContext, timeout: float, proxy: str | None, closing: Closing) -> None:
         self.answered = False
         self.tap: Tap | None = None
         self.reusable = False
         self.transport = httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=proxy)
-        self._timeouts = {"connect": connect_timeout}
+        self._timeouts = {"connect": timeout}
         self._closing = closing
         self._closed = False
         self._stream: httpx.AsyncByteStream | None = None

@@ -55,6 +55,10 @@ class Health:
     def ever_up(self) -> bool:
         return self.generation > 0
 
+    @property
+    def probed(self) -> bool:
+        return self.ever_up or bool(self.problem)
+
     def is_busy(self, now: float) -> bool:
         return now < self.backoff_until or now < self.pressure_until
 

@@ -76,7 +76,7 @@ async def test_a_follow_up_never_moves_to_a_worker_that_lacks_its_history(gatewa
     with pytest.raises(openai.NotFoundError, match="no longer holds"):
         await responses.retrieve(response_id)
     await holder.kill()
-    await until(lambda: gateway.state.pools["m"].workers == 2)
+    await until(lambda: gateway.state.models["m"].workers == 2)
     with pytest.raises(openai.APIStatusError, match="No worker is up"):
         await responses.create(**BODIES[RESPONSES], previous_response_id=response_id)
     assert not any(worker.calls for worker in gateway.workers if worker is not holder)

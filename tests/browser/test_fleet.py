@@ -119,7 +119,7 @@ async def test_text_has_contrast_and_long_names_fit_every_width(console, open_co
     model = "organisation/" + "Model" * 20
     failing = await start_worker(lambda call: call.reply({}, 500), models=[model])
     gateway = await open_console(named(failing, "w" * 80), await start_worker(models=[model]))
-    await until(lambda: gateway.state.pools[model].workers == 2)
+    await until(lambda: gateway.state.models[model].workers == 2)
     await console.button("Send").click()
     await expect(console["events"]).to_contain_text("Moved")
     await console.page.emulate_media(color_scheme=scheme)

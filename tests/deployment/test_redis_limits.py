@@ -77,7 +77,7 @@ async def test_the_overall_cap_is_shared_too(start_replicas, start_worker):
     replicas = await start_replicas(worker, max_concurrency=5)
     burst = [asyncio.create_task(replica.post()) for replica in replicas * 6]
     await until(lambda: len(worker.open) == 5)
-    await until(lambda: sum(r.state.accounts["m"].active for r in replicas) == 12)
+    await until(lambda: sum(r.state.models["m"].active for r in replicas) == 12)
     gate.set()
     assert {reply.status_code for reply in await asyncio.gather(*burst)} == {200}
     assert worker.peak == 5

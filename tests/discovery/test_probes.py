@@ -86,7 +86,7 @@ async def test_slots_follow_a_restart_and_what_the_operator_says_wins(start_work
     entry = {"url": told.url, "engine": "vllm", "models": ["named"], "slots": 5}
     gateway = await start_gateway(fake, entry)
     fake.routes["/props"] = {"total_slots": 9}
-    await until(lambda: gateway.state.pools["m"].slots == 9)
+    await until(lambda: gateway.state.models["m"].slots == 9)
     assert (await gateway.scrape())("worker_slots", worker=told.name) == 5
     assert (await gateway.post(model="named")).status_code == 200
 

@@ -72,7 +72,7 @@ async def test_workers_may_start_late_and_come_back_with_another_model(stack, st
     await worker.kill()
     worker.models = ["new"]
     await worker.start()
-    await until(lambda: "new" in gateway.state.pools)
+    await until(lambda: "new" in gateway.state.models)
     assert await model_ids(gateway) == ["new"]
     answers = [(await gateway.post(model=model)).status_code for model in ("new", "m", "never")]
     assert answers == [200, 503, 404]

@@ -69,7 +69,7 @@ async def test_leaving_during_the_upload_or_in_the_queue_never_reaches_a_worker(
     uploading = await Wire.open(stack, gateway, request_bytes()[:-5])
     await until(lambda: gateway.state.buffered_bytes > held)
     queued = await Wire.open(stack, gateway, request_bytes())
-    await until(lambda: gateway.state.accounts["m"].active == 2)
+    await until(lambda: gateway.state.models["m"].active == 2)
     assert (await gateway.scrape())("queue_depth") == 1
     uploading.close()
     queued.close()
@@ -90,7 +90,7 @@ async def test_leaving_as_the_slot_is_granted_passes_it_on(stack, start_worker, 
         wires = []
         for stays in (False, False, True):
             wires.append(await Wire.open(stack, gateway, request_bytes(stays=stays)))
-            await until(lambda wires=wires: gateway.state.accounts["m"].active == len(wires))
+            await until(lambda wires=wires: gateway.state.models["m"].active == len(wires))
         first, second = wires[:2] if gap >= 0 else wires[1::-1]
         first.reset()
         for _ in range(abs(gap)):

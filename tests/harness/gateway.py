@@ -132,12 +132,17 @@ class Gateway:
         """The snapshot that operators get through the metrics and the admin API."""
         return self.parts.sample()
 
+    @property
+    def every_model(self):
+        state = self.state
+        return [state.unknown_model, *state.models.values()]
+
     def state_of(self, worker):
         return next(found for found in self.state.workers if found.url == worker.url)
 
     async def settled(self):
         """Wait until nothing is held anywhere, and return that scrape."""
-        await until(lambda: not any(account.active for account in self.state.accounts.values()))
+        await until(lambda: not any(model.active for model in self.every_model))
         await until(lambda: not self.parts.admission.holders and not any(w.open for w in self.workers))
         scrape = await self.scrape()
         for gauge in ("active_requests", "queue_depth", "workload_pending_tokens", "worker_active_requests"):

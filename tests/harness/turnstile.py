@@ -22,7 +22,7 @@ async def pending(gateway, **request):
     """Send a request, and return its task once the gateway has run, queued or refused it."""
 
     def seen():
-        return sum(a.active + sum(a.requests.values()) for a in gateway.state.accounts.values())
+        return sum(model.active + sum(model.requests.values()) for model in gateway.every_model)
 
     before, task = seen(), asyncio.create_task(gateway.post(**request))
     await until(lambda: seen() > before)

@@ -1,7 +1,5 @@
 """The admin API. What it changes is local to this process, and ends with it."""
 
-from collections.abc import Callable
-
 from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
@@ -13,7 +11,7 @@ from app.discovery.membership import Membership
 from app.errors import NotFound
 from app.runtime.settings import LiveSettings
 from app.telemetry.activity import RecentActivity
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import Sample
 from app.workers.fleet import Fleet
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
@@ -23,7 +21,7 @@ def admin_routes(
     fleet: Fleet,
     membership: Membership,
     activity: RecentActivity,
-    sample: Callable[[], Snapshot],
+    sample: Sample,
     settings: LiveSettings,
 ) -> APIRouter:
     routes = APIRouter(

@@ -1,6 +1,5 @@
 """Everything that a console shows, in one document, and the path that one request took."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -9,24 +8,20 @@ from fastapi import APIRouter
 from app.api.admin.workers import view_fleet
 from app.errors import NotFound
 from app.telemetry.activity import RecentActivity
-from app.telemetry.snapshot import Snapshot
+from app.telemetry.snapshot import Sample
+
+_MODEL_MEMBERS = ("workers", "slots", "running", "queued", "queue_size")
 
 
-def add_overview_routes(routes: APIRouter, activity: RecentActivity, sample: Callable[[], Snapshot]) -> None:
+def add_overview_routes(routes: APIRouter, activity: RecentActivity, sample: Sample) -> None:
     @routes.get("/overview", summary="Workers, models, and the latest failures and migrations")
     async def overview() -> dict[str, Any]:
         """Totals count from `started`, so a rate is the difference between two reads."""
         snapshot, totals = sample(), activity.totals()
         models = [
-            {
-                "name": model,
-                **{
-                    name: getattr(pool, name)
-                    for name in ("workers", "slots", "running", "queued", "queue_size")
-                },
-                "totals": {"requests": snapshot.accounts[model].requests, **asdict(totals[model])},
-            }
-            for model, pool in snapshot.pools.items()
+            {"name": name, **{member: getattr(model, member) for member in _MODEL_MEMBERS}}
+            | {"totals": {"requests": model.requests, **asdict(totals[name])}}
+            for name, model in snapshot.models.items()
         ]
         return {
             "time": snapshot.time,

@@ -1,7 +1,7 @@
 """Listing, adding, draining and removing workers. Every route answers with the fleet as it then is."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.discovery.membership import Membership
 from app.errors import InvalidRequest, NotFound
 from app.settings import WorkerConfig
-from app.telemetry.snapshot import NameView, Snapshot, WorkerView
+from app.telemetry.snapshot import NameView, Sample, Snapshot, WorkerView
 from app.workers.fleet import Fleet
 from app.workers.worker import ResolvedConfig, Worker
 
@@ -36,9 +36,7 @@ def view_fleet(snapshot: Snapshot) -> FleetView:
     return FleetView(workers=snapshot.workers, dns=snapshot.dns)
 
 
-def add_worker_routes(
-    routes: APIRouter, fleet: Fleet, membership: Membership, sample: Callable[[], Snapshot]
-) -> None:
+def add_worker_routes(routes: APIRouter, fleet: Fleet, membership: Membership, sample: Sample) -> None:
     def entry_named(name: str) -> WorkerConfig | None:
         return next((entry for entry in membership.entries.values() if entry.name == name), None)
 

@@ -16,7 +16,7 @@ from app.cli.check.trials import Trials
 from app.cli.client.advice import likely_fix
 from app.cli.client.calls import Client
 from app.cli.client.terminal import problem
-from app.discovery.dns import DnsWatcher, system_resolver
+from app.discovery.dns import DnsWatcher
 from app.discovery.membership import Membership
 from app.discovery.probes import ProbeFailed, probe
 from app.errors import GatewayError
@@ -43,12 +43,12 @@ class Examiner:
         fleet, settings = Fleet(Clock()), LiveSettings(self.settings)
         membership = Membership(fleet, settings)
         membership.follow_settings()
-        async with DnsWatcher(fleet, membership, settings, system_resolver):
+        async with DnsWatcher(fleet, membership, settings).running():
             workers = list(fleet.workers.values())
             unresolved = [
                 _unresolved(url, membership.lookup_problems.get(url, "the look-up timed out"))
-                for url, entry in membership.entries.items()
-                if entry.dns and url not in membership.addresses
+                for url in membership.names
+                if url not in membership.addresses
             ]
         return [*await asyncio.gather(*map(self._examine, workers)), *unresolved]
 
