@@ -82,7 +82,7 @@ class Gateway:
         clock = self.clock = Clock()
         settings = self.settings = LiveSettings(configured)
         ticker = self.ticker = Ticker(settings, clock)
-        shutdown, reloader = Shutdown(settings, clock), Reloader(settings, reload, clock)
+        shutdown, reloader = Shutdown(ticker, settings, clock), Reloader(settings, reload, clock)
         tenants = self.tenants = TenantRegistry(settings, clock)
 
         # The workers.
@@ -149,7 +149,7 @@ class Gateway:
             telemetry=NO_FASTAPI_TELEMETRY,
         )
         handle_errors(app)
-        handlers = declare_inference_routes(app, router, shutdown.requests, ticker, settings, clock)
+        handlers = declare_inference_routes(app, router, ticker, settings, clock)
         app.dispatch_directly(handlers, configured.cors_origins)
         app.include_router(model_routes(catalog, tenants))
         app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))

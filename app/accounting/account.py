@@ -37,9 +37,8 @@ class ModelAccount:
             return
         if record.output_tokens:
             self._answers += 1
-            self._typical_output += (record.output_tokens - self._typical_output) / min(
-                self._answers, _MEMORY
-            )
+            weight = 1 / min(self._answers, _MEMORY)
+            self._typical_output += (record.output_tokens - self._typical_output) * weight
         if not self._served or self._served[-1][0] != int(now):
             self._served.append([int(now), 0, 0])
         latest = self._served[-1]

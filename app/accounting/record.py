@@ -9,11 +9,7 @@ UNKNOWN_MODEL = "unknown_model"
 
 Outcome = Literal["served", "errored", "cancelled", "rejected"]
 OUTCOMES: tuple[Outcome, ...] = ("served", "errored", "cancelled", "rejected")
-_OUTCOME_OF: dict[str, Outcome] = {
-    "cancelled": "cancelled",
-    "overload": "rejected",
-    "rate_limited": "rejected",
-}
+_OUTCOME: dict[str, Outcome] = {"cancelled": "cancelled", "overload": "rejected", "rate_limited": "rejected"}
 
 MigrationType = Literal["new_request", "ongoing_request"]
 MIGRATION_TYPES: tuple[MigrationType, ...] = ("new_request", "ongoing_request")
@@ -67,7 +63,7 @@ class Record:
 
     @property
     def outcome(self) -> Outcome:
-        return "served" if self.error is None else _OUTCOME_OF.get(self.error.error_type, "errored")
+        return "served" if self.error is None else _OUTCOME.get(self.error.error_type, "errored")
 
     @property
     def status_line(self) -> int:

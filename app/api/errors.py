@@ -48,10 +48,8 @@ def error_headers(error: GatewayError) -> list[tuple[bytes, bytes]]:
         # SDKs add no jitter to a delay that the server names. Only ever later: earlier would be refused.
         hint = min(error.retry_after or DEFAULT_RETRY_AFTER, LONGEST_RETRY_AFTER / 1.25)
         delay = hint * random.uniform(1, 1.25)
-        return [
-            (b"retry-after", b"%d" % math.ceil(delay)),
-            (b"retry-after-ms", b"%d" % math.ceil(delay * 1000)),
-        ]
+        seconds, milliseconds = math.ceil(delay), math.ceil(delay * 1000)
+        return [(b"retry-after", b"%d" % seconds), (b"retry-after-ms", b"%d" % milliseconds)]
     if error.status == 401:
         return [(b"www-authenticate", b"Bearer")]
     return [] if error.client_should_retry else [(b"x-should-retry", b"false")]

@@ -50,30 +50,25 @@ class HttpExchange:
         self._asgi, self._receive, self._send = asgi
         self._endpoint, self._settings, self._ticker, self._clock = endpoint, settings, ticker, clock
         self.headers: dict[bytes, bytes] = dict(self._asgi["headers"])
-        self.request_id = request_id(self.headers)
+        self.request_id, self.key = request_id(self.headers), presented_key(self.headers)
         self.connection = connection_of(self._asgi)
-        self.cancel_scope = CancelScope()
-        self.cancel = self.cancel_scope.cancel
+        self._scope = CancelScope()
         self._progress = clock.now()  # Of the upload, and later of the response.
-
-    @property
-    def key(self) -> bytes | None:
-        return presented_key(self.headers)
 
     @contextlib.contextmanager
     def watch(self, record: Record) -> Iterator[None]:
         self.record = record
         record.trace_parent = self.headers.get(b"traceparent")
         record.trace_state = self.headers.get(b"tracestate")
-        self._ticker.watched.add(self)
+        self._ticker.watched[self._scope] = self._check_time_limits
         try:
-            with self.cancel_scope:
+            with self._scope:
                 yield
         except ClientGone:
             if not self.has_answer:
                 raise
         finally:
-            self._ticker.watched.discard(self)
+            del self._ticker.watched[self._scope]
             if self.connection is not None:
                 self.connection.on_lost = None
             for task in filter(None, (self._watcher, self._heartbeat)):
@@ -149,17 +144,17 @@ class HttpExchange:
             return False
         return True
 
-    def check_time_limits(self, now: float) -> None:
+    def _check_time_limits(self, now: float) -> None:
         idle, settings = now - max(self._progress, self.record.last_output or 0), self._settings
         if not self._uploaded:
             allowed = settings.stall_timeout + self.record.request_bytes / SLOWEST_UPLOAD
             if idle > settings.stall_timeout or now - self.record.began > allowed:
-                self.cancel(UploadStalled("The request body did not arrive in time."))
+                self._scope.cancel(UploadStalled("The request body did not arrive in time."))
         elif self.sending:
             if idle > settings.stall_timeout:
                 self._gone, self.has_answer = True, False
                 hang_up(self._receive)
-                self.cancel(ClientGone("The client stopped reading."))
+                self._scope.cancel(ClientGone("The client stopped reading."))
         elif self.record.stream:
             if not (self._responding or self.at_worker):
                 self._progress = now
@@ -174,7 +169,7 @@ class HttpExchange:
 
     def _left(self) -> None:
         self._gone = True
-        self.cancel(ClientGone("The client left."))
+        self._scope.cancel(ClientGone("The client left."))
 
     async def _beat(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):  # The response may end while this waits to send.

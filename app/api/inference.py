@@ -12,7 +12,6 @@ from app.api.schemas import openapi_for
 from app.errors import GatewayError, verdict
 from app.protocol.endpoints import ALL_ENDPOINTS, Endpoint
 from app.router.lifecycle import Router
-from app.runtime.cancel_scope import CancelScope
 from app.runtime.clock import Clock
 from app.runtime.settings import LiveSettings
 from app.runtime.ticker import Ticker
@@ -25,26 +24,18 @@ def _documented_only() -> None:
 
 
 def declare_inference_routes(
-    app: FastAPI,
-    router: Router,
-    running: set[CancelScope],
-    ticker: Ticker,
-    settings: LiveSettings,
-    clock: Clock,
+    app: FastAPI, router: Router, ticker: Ticker, settings: LiveSettings, clock: Clock
 ) -> dict[Endpoint, ASGIApp]:
     """Returns the handlers, to be dispatched ahead of FastAPI's middleware."""
 
     async def handle(endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(endpoint, (scope, receive, send), settings.current, ticker, clock)
-        running.add(exchange.cancel_scope)
         try:
             await router.serve(exchange, endpoint)
         except (Exception, asyncio.CancelledError) as raised:
             if not isinstance(raised, GatewayError | asyncio.CancelledError):
                 log.exception("internal error", extra={"request_id": exchange.request_id})
             await exchange.fail(verdict(raised))
-        finally:
-            running.discard(exchange.cancel_scope)
 
     handlers: dict[Endpoint, ASGIApp] = {endpoint: partial(handle, endpoint) for endpoint in ALL_ENDPOINTS}
     for endpoint in handlers:

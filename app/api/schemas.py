@@ -11,22 +11,14 @@ _EXAMPLES: dict[str, Any] = {
     "query": "Why are there tides?",
     "documents": ["The moon pulls at the sea.", "Salt is mined."],
 }
-_ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["message", "type"],
-            "properties": {
-                "message": {"type": "string"},
-                "type": {"type": "string"},
-                "param": {"type": ["string", "null"]},
-                "code": {"type": ["string", "integer", "null"]},
-            },
-        }
-    },
+_ERROR_MEMBERS = {
+    "message": {"type": "string"},
+    "type": {"type": "string"},
+    "param": {"type": ["string", "null"]},
+    "code": {"type": ["string", "integer", "null"]},
 }
+_ERROR = {"type": "object", "required": ["message", "type"], "properties": _ERROR_MEMBERS}
+_BODY = {"schema": {"type": "object", "required": ["error"], "properties": {"error": _ERROR}}}
 _ERRORS = {
     "4XX": "The request, its key or its model is wrong, or its tenant is over a limit (429).",
     "502": "The workers failed.",
@@ -39,17 +31,13 @@ def openapi_for(endpoint: Endpoint) -> dict[str, Any]:
     model = {"type": ["string", "null"], "description": "May be left out when only one model is served."}
     members = {"model": model, "stream": {"type": ["boolean", "null"]}}
     example = {field: _EXAMPLES[field] for field in endpoint.prompt_fields if field in _EXAMPLES}
-    body = {
-        "schema": {"type": "object", "properties": members, "additionalProperties": True},
-        "example": example,
-    }
+    schema = {"type": "object", "properties": members, "additionalProperties": True}
+    body = {"schema": schema, "example": example}
     answers: dict[str, Any] = {"application/json": {"schema": {"type": "object"}}}
     if endpoint.stream:
         answers["text/event-stream"] = {"schema": {}}
-    errors = {
-        status: {"description": text, "content": {"application/json": {"schema": _ERROR}}}
-        for status, text in _ERRORS.items()
-    }
+    content = {"application/json": _BODY}
+    errors = {status: {"description": text, "content": content} for status, text in _ERRORS.items()}
     described: dict[str, Any] = {
         "security": [{"HTTPBearer": []}, {}],
         "responses": {"200": {"description": "The worker's answer.", "content": answers}, **errors},

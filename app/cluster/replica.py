@@ -52,16 +52,11 @@ class Replica:
 
     @contextlib.asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
-        self._fleet.changed.subscribe(self._follow_fleet)
+        self._fleet.changed.subscribe(self._peers.sync_now.set)
         await self._exchange()
         async with in_background(self._run(), self._store.listen(self._peers.sync_now.set)):
             yield
         await self._store.leave()
-
-    def _follow_fleet(self) -> None:
-        leased = self._peers.state.mine.leases
-        if any(worker.health.ever_up and url not in leased for url, worker in self._fleet.workers.items()):
-            self._peers.sync_now.set()
 
     async def _run(self) -> None:
         peers = self._peers

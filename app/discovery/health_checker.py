@@ -49,6 +49,11 @@ class HealthChecker:
                 await self._check(client, worker.engine if known else None)
             except ResourceExhausted as error:
                 log.error("could not probe a worker", extra={"worker": worker.name, "cause": error.message})
+            except GatewayError as error:
+                refusing = isinstance(error, ConnectRefused)
+                self._health.strike(worker, error.detail or error.message, refusing=refusing)
+            except (ProbeFailed, TimeoutError) as error:
+                self._health.strike(worker, str(error) or "the probe timed out")
             except Exception:
                 log.exception("a probe failed unexpectedly", extra={"worker": worker.name})
             interval = self._settings.current.health_interval
@@ -57,18 +62,8 @@ class HealthChecker:
                 await wait_for(worker.health.probe_wanted, interval - SHORTEST_GAP)
 
     async def _check(self, client: WorkerClient, known: EngineInfo | None) -> None:
-        worker = client.worker
-        try:
-            found = await probe(client, known)
-        except ResourceExhausted:
-            raise
-        except GatewayError as error:
-            refusing = isinstance(error, ConnectRefused)
-            return self._health.strike(worker, error.detail or error.message, refusing=refusing)
-        except (ProbeFailed, TimeoutError) as error:
-            return self._health.strike(worker, str(error) or "the probe timed out")
-        self._health.probe_passed(worker, found)
+        self._health.probe_passed(client.worker, await probe(client, known))
         (kv_used, queued), settings = await engine_load(client) or (0, 0), self._settings.current
         full = min(1.0, kv_used) > settings.kv_cache_threshold or queued > settings.engine_queue_threshold
         valid_for = FRESH_INTERVALS * max(settings.health_interval, 1.0)
-        return self._health.note_pressure(worker, full=full, valid_for=valid_for)
+        self._health.note_pressure(client.worker, full=full, valid_for=valid_for)

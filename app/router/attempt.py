@@ -37,14 +37,13 @@ class Attempt:
         self._worker, self._record = self._upstream.worker, self._job.record.attempts[-1]
         self._relay = ReplyRelay(self._job, self._upstream, self._codec, self._attribution, self._clock)
         self._scope = CancelScope()
-        self.cancel = self._scope.cancel
 
     async def run(self, ticker: Ticker) -> None:
         """Returns once the client has the whole answer."""
         job = self._job
         if job.request.endpoint.uses_tokens:  # The prompt is charged even if the client now leaves.
             job.record.input_tokens = job.record.input_tokens or job.request.prompt.tokens
-        ticker.watched.add(self)
+        ticker.watched[self._scope] = self._check_time_limits
         job.client.at_worker = True
         try:
             with self._scope:
@@ -60,7 +59,7 @@ class Attempt:
         finally:
             self._record.ended = self._clock.now()
             job.client.at_worker = False
-            ticker.watched.discard(self)
+            del ticker.watched[self._scope]
         await job.client.send(rest, last=True)
 
     async def _ask(self) -> bytes:
@@ -106,19 +105,19 @@ class Attempt:
         self._job.record.output_tokens = tokens
         return self._codec.finish_at_limit(tokens)
 
-    def check_time_limits(self, now: float) -> None:
+    def _check_time_limits(self, now: float) -> None:
         worker, settings, silence = self._worker, self._settings.current, now - self._relay.last_heard
         # What is being sent has been entered in the transcript, so a send is never cancelled.
         if self._job.client.sending:
             return
         if worker.evicting and self._retry.reserve_destination():
-            self.cancel(Evicted("The worker was taken out of service."))
+            self._scope.cancel(Evicted("The worker was taken out of service."))
         elif silence < QUIET and silence < settings.stall_timeout and silence < settings.response_timeout:
             return
         elif self._is_stalled(silence, settings.stall_timeout):
-            self.cancel(Stalled(f"The worker stopped answering for {silence:.3g} s."))
+            self._scope.cancel(Stalled(f"The worker stopped answering for {silence:.3g} s."))
         elif silence >= settings.response_timeout:
-            self.cancel(ResponseTimeout(f"The worker did not answer within {silence:.3g} s."))
+            self._scope.cancel(ResponseTimeout(f"The worker did not answer within {silence:.3g} s."))
         elif self._relay.has_output and not self._suspected:
             self._suspected = True
             self._attribution.suspect(worker)

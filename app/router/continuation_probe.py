@@ -90,9 +90,7 @@ async def _generate(access: WorkerAccess, request: Request, rest: Remainder | No
     async with access() as client, asyncio.timeout(TIMEOUT):
         with await client.send(sent, headers, keep_alive=False) as reply:
             if reply.status != 200:
-                chunks: list[bytes] = []
-                await reply.read_into(chunks, ERROR_BYTES)
-                error = classify(client, reply.status, b"".join(chunks), sent.body)
+                error = classify(client, reply.status, await reply.read_into([], ERROR_BYTES), sent.body)
                 if isinstance(error, RefusedByWorker | EndpointNotSupported):
                     return None
                 raise ProbeInconclusive

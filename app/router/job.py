@@ -26,13 +26,11 @@ class Client(Protocol):
     """The caller's end of the request."""
 
     request_id: str
+    key: bytes | None
     headers: dict[bytes, bytes]
     sending: bool  # A send has begun and not returned: the client is not keeping up.
     has_answer: bool  # All of it, so if it leaves now that is no cancellation.
     at_worker: bool  # Heartbeats may start the response. While queued they may not.
-
-    @property
-    def key(self) -> bytes | None: ...
 
     @property
     def connection(self) -> ClientSocket | None: ...

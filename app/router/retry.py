@@ -110,17 +110,14 @@ class RetryPolicy:
         if self._job.transcript.outputs:
             return self.continuation.possible_on(worker)
         # An open breaker is not worth waiting for, unless the worker that it yields to is going down.
-        if worker.capacity.allowed or (
-            self._failures and isinstance(self._failures[-1], errors.ConnectFailed)
-        ):
-            return True
-        return worker.health.breaker.state(self._clock.now()) != "open"
+        going_down = bool(self._failures) and isinstance(self._failures[-1], errors.ConnectFailed)
+        is_open = worker.health.breaker.state(self._clock.now()) == "open"
+        return worker.capacity.allowed > 0 or going_down or not is_open
 
     def _costs_a_retry(self, failure: errors.GatewayError) -> bool:
         """Free are moves that add no load, and those of the requests that a worker had when it died."""
-        if not isinstance(failure, errors.WorkerFault) or isinstance(
-            failure, errors.ConnectFailed | errors.WorkerBusy
-        ):
+        adds_no_load = isinstance(failure, errors.ConnectFailed | errors.WorkerBusy)
+        if adds_no_load or not isinstance(failure, errors.WorkerFault):
             return False
         failing_since = self._tried[-1].health.breaker.failing_since
         was_running = failing_since is None or self._job.record.attempts[-1].began < failing_since

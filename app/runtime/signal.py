@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 
-class Signal(list[Callable[[], None]]):
+class Signal:
     """Subscribers are called synchronously, so nothing can act on the old state in between."""
 
-    subscribe, unsubscribe = list.append, list.remove
+    def __init__(self) -> None:
+        self._subscribers: list[Callable[[], None]] = []
+        self.subscribe, self.unsubscribe = self._subscribers.append, self._subscribers.remove
 
     def emit(self) -> None:
-        for subscriber in self:
+        for subscriber in self._subscribers:
             subscriber()

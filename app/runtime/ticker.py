@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
-from app.errors import GatewayError, verdict
+from app.errors import verdict
+from app.runtime.cancel_scope import CancelScope
 from app.runtime.clock import Clock
 from app.runtime.settings import LiveSettings
 
@@ -12,15 +12,9 @@ LONGEST_TICK = 0.2
 SHORTEST_TICK = 0.005
 
 
-class TimeLimited(Protocol):
-    def check_time_limits(self, now: float) -> None: ...
-
-    def cancel(self, error: GatewayError) -> None: ...
-
-
 class Ticker:
     def __init__(self, settings: LiveSettings, clock: Clock) -> None:
-        self.watched: set[TimeLimited] = set()
+        self.watched: dict[CancelScope, Callable[[float], None]] = {}  # With the check that may cancel each.
         self._settings = settings
         self._clock = clock
 
@@ -44,11 +38,11 @@ class Ticker:
         return max(SHORTEST_TICK, min(LONGEST_TICK, min(filter(None, limits)) / 4))
 
     def _check_all(self, now: float) -> None:
-        for watched in list(self.watched):
+        for scope, check in list(self.watched.items()):
             try:
-                watched.check_time_limits(now)
+                check(now)
             except Exception as error:  # One request's bug must not stop every other's timeouts.
-                self.watched.discard(watched)
-                watched.cancel(verdict(error))
+                self.watched[scope] = lambda now: None
+                scope.cancel(verdict(error))
                 context = {"message": "a time-limit check failed", "exception": error}
                 asyncio.get_running_loop().call_exception_handler(context)

@@ -44,14 +44,12 @@ class Document:
     def line_of(self, location: Location) -> int:
         node, line = self._root, 0
         for step in location:
+            children = []
             if isinstance(node, yaml.SequenceNode):
                 children = [(item, item) for index, item in enumerate(node.value) if index == step]
             elif isinstance(node, yaml.MappingNode):
-                children = [
-                    pair for index, pair in enumerate(node.value) if step in (index, canonical(pair[0].value))
-                ]
-            else:
-                break
+                pairs = enumerate(node.value)
+                children = [pair for index, pair in pairs if step in (index, canonical(pair[0].value))]
             if not children:
                 break
             head, node = children[-1]

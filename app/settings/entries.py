@@ -6,29 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, field_validator, model_validator
 
+from app.settings import values
 from app.settings.addresses import worker_address
 from app.settings.numbers import Limit, Weight
 from app.settings.problems import Invalid
 from app.settings.text import canonical, is_blank
-from app.settings.values import (
-    CaFile,
-    FromFile,
-    Key,
-    Name,
-    OptionalKey,
-    as_keys,
-    as_list,
-    as_names,
-    named_values,
-    one_of,
-    structured,
-)
 
 Engine = Literal["vllm", "sglang", "llamacpp", "ollama", "tgi", "generic"]
 Priority = Literal["high", "normal", "low"]
 _Mode = Literal["auto", "on", "off"]
-Continuation = Annotated[_Mode, one_of(_Mode, true="on", yes="on", false="off", no="off")]
-_ENGINE = one_of(
+Continuation = Annotated[_Mode, values.one_of(_Mode, true="on", yes="on", false="off", no="off")]
+_ENGINE = values.one_of(
     Engine, llamaserver="llamacpp", textgenerationinference="tgi", openai="generic", auto=None, none=None
 )
 
@@ -41,22 +29,22 @@ class WorkerConfig(BaseModel):
     url: str
     dns: bool = False
     basic_auth: SecretStr | None = None
-    name: Name = ""
-    key: Annotated[OptionalKey, FromFile] = None
-    models: Annotated[tuple[str, ...], BeforeValidator(as_names)] = ()
+    name: values.Name = ""
+    key: Annotated[values.OptionalKey, values.FromFile] = None
+    models: Annotated[tuple[str, ...], BeforeValidator(values.as_names)] = ()
     engine: Annotated[Engine | None, _ENGINE] = None
     slots: Limit = None
     continuation: Continuation | None = None
-    ca_file: CaFile = None
+    ca_file: values.CaFile = None
 
     @model_validator(mode="before")
     @classmethod
     def _take_url_apart(cls, data: object) -> dict[str, Any]:
-        values = named_values(data if isinstance(data, Mapping) else {"url": data}, cls.model_fields)
-        if "url" not in values:
+        given = values.named_values(data if isinstance(data, Mapping) else {"url": data}, cls.model_fields)
+        if "url" not in given:
             raise ValueError("a worker needs a url; add one, as in `url: http://host:8000`")
-        address = worker_address(values["url"])
-        return address._asdict() | values | {"url": address.url}
+        address = worker_address(given["url"])
+        return address._asdict() | given | {"url": address.url}
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:
@@ -75,11 +63,11 @@ class TenantConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    name: Name
-    keys: Annotated[tuple[Key, ...], BeforeValidator(as_keys), FromFile]
+    name: values.Name
+    keys: Annotated[tuple[values.Key, ...], BeforeValidator(values.as_keys), values.FromFile]
     models: tuple[str, ...] | None = None
     weight: Weight = 1.0
-    priority: Annotated[Priority, one_of(Priority)] = "normal"
+    priority: Annotated[Priority, values.one_of(Priority)] = "normal"
     max_concurrency: Limit = None
     requests_per_minute: Limit = None
     tokens_per_minute: Limit = None
@@ -89,12 +77,12 @@ class TenantConfig(BaseModel):
     def _accept_one_key(cls, data: object) -> dict[str, Any]:
         if not isinstance(data, Mapping):
             raise ValueError("a tenant needs a name and keys; write it like {name: web, keys: [KEY]}")
-        values = named_values(data, {*cls.model_fields, "key"})
-        if "key" in values:
-            if "keys" in values:
+        given = values.named_values(data, {*cls.model_fields, "key"})
+        if "key" in given:
+            if "keys" in given:
                 raise Invalid("keys are given twice; list them all under keys", "key")
-            values["keys"] = values.pop("key")
-        return values
+            given["keys"] = given.pop("key")
+        return given
 
     @field_validator("name")
     @classmethod
@@ -113,22 +101,22 @@ class TenantConfig(BaseModel):
     @field_validator("models", mode="before")
     @classmethod
     def _some_or_all(cls, value: object) -> tuple[str, ...] | None:
-        if not (models := as_names(value)):
+        if not (models := values.as_names(value)):
             raise ValueError("is empty; name a model, or leave it out to allow all")
         return None if "*" in models else models
 
 
 def worker_entries(value: object) -> list[Any]:
     entries: list[Any] = []
-    for item in as_list(value, r",;\s"):
-        entries += as_list(item, r",;\s")
+    for item in values.as_list(value, r",;\s"):
+        entries += values.as_list(item, r",;\s")
     return entries
 
 
 def tenant_entries(value: object) -> list[Any]:
-    value = structured(value)
+    value = values.structured(value)
     if not isinstance(value, Mapping):
-        return as_list(value)
+        return values.as_list(value)
     if any(canonical(name) == "name" and isinstance(inner, str) for name, inner in value.items()):
         return [value]
     return [_named(index, name, details) for index, (name, details) in enumerate(value.items())]

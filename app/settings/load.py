@@ -29,7 +29,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise
     except ValueError as error:
         location, _ = explain(error)
-        raise next(source for source in sources if source.sets(location[0])).blame(error) from None
+        raise next(source for source in sources if source.sets(location[0])).located(error) from None
     if file and any(source.sets("workers") for source in sources[:-1]):
         return settings.model_copy(update={"workers": _with_details(settings.workers, file)})
     return settings
@@ -43,7 +43,7 @@ def _config_file(sources: list[Source]) -> Source | None:
     try:
         text = read_text(path)
     except ValueError as error:
-        raise naming.blame(ValueError(f"{path}: {error}"), "config") from None
+        raise naming.located(ValueError(f"{path}: {error}"), "config") from None
     return yaml_source(path, text)
 
 
@@ -51,17 +51,11 @@ def _with_details(workers: list[WorkerConfig], file: Source) -> list[WorkerConfi
     """Workers named elsewhere replace the file's list, but borrow what it says about the same URLs."""
     by_url = {worker.url: worker for worker in workers}
     for index, entry in enumerate(file.entries("workers")):
-        try:
+        with file.locating("workers", index):
             written = {canonical(k): v for k, v in entry.items()} if isinstance(entry, Mapping) else {}
             if worker := by_url.get(worker_address(written.get("url", entry)).url):
                 lender = WorkerConfig.model_validate(file.followed("workers", index, entry))
                 details = lender.details() | worker.details() | {"dns": worker.dns}
                 by_url[worker.url] = WorkerConfig(url=worker.url, **details)
-        except SettingsError:
-            raise
-        except ValueError as error:
-            raise file.blame(error, "workers", index) from None
-    try:
+    with file.locating("workers"):
         return distinct_workers(list(by_url.values()))
-    except ValueError as error:
-        raise file.blame(error, "workers") from None

@@ -26,10 +26,6 @@ Transport = Literal["native", "httpx"]
 LogLevel = Literal["debug", "info", "warning", "error"]
 
 
-def _room_for_one_body(settings: dict[str, Any]) -> int:
-    return int(max(512 * MIB, settings.get("max_body_bytes", 0)))
-
-
 class Settings(BaseSettings):
     """Built directly, it takes only its arguments; `load_settings` brings in the other sources."""
 
@@ -74,7 +70,9 @@ class Settings(BaseSettings):
     transport: Annotated[Transport, values.one_of(Transport)] = "native"
 
     max_body_bytes: numbers.Size = 32 * MIB
-    max_buffered_bytes: numbers.Size = Field(default_factory=_room_for_one_body)
+    max_buffered_bytes: numbers.Size = Field(
+        default_factory=lambda earlier: max(512 * MIB, earlier.get("max_body_bytes", 0))
+    )
     cors_origins: Origins = []
 
     redis_url: Annotated[RedisUrl, values.FromFile] = None

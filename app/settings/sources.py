@@ -6,9 +6,10 @@ The library's own sources assume UTF-8, make YAML's `007` a number and keep no l
 import io
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dotenv.parser import parse_stream
 from dotenv.variables import Variable, parse_variables
@@ -29,16 +30,13 @@ PREFIX = "TIDEGATE_"
 _SERVICE_LINK = re.compile(r"(\w+_)?(service_(host|port(_\w+)?)|port_\d+_(tcp|udp|sctp)(_\w+)?)")
 
 
-class _EntryList(NamedTuple):
-    model: type[BaseModel]
-    split: Callable[[object], list[Any]]
-    other_names: tuple[str, ...] = ()
-
-
-_LISTS = {
-    "workers": _EntryList(WorkerConfig, worker_entries),
-    "tenants": _EntryList(TenantConfig, tenant_entries, ("key",)),
+# The lists of entries: each one's model, how its text is split, and its names that are not fields.
+_LISTS: dict[str, tuple[type[BaseModel], Callable[[object], list[Any]], tuple[str, ...]]] = {
+    "workers": (WorkerConfig, worker_entries, ()),
+    "tenants": (TenantConfig, tenant_entries, ("key",)),
 }
+
+log = logging.getLogger("tidegate")
 
 
 class Source(PydanticBaseSettingsSource):
@@ -49,10 +47,8 @@ class Source(PydanticBaseSettingsSource):
         self.origin = origin
         self.base = base
         self.values: dict[str, Any] = {}
-        try:
+        with self.locating():
             self.values = named_values(values, setting_names(Settings))
-        except ValueError as error:
-            raise self.blame(error) from None
 
     def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
         return self.values.get(field_name), field_name, False
@@ -61,10 +57,8 @@ class Source(PydanticBaseSettingsSource):
         """What no stronger source has set, so that an overridden secrets file need not exist."""
         secrets = secret_files(Settings)
         own = {n: value for n, value in self.values.items() if secrets.get(n, n) not in self.current_state}
-        try:
+        with self.locating():
             values = follow_files(Settings, own, self.base)
-        except ValueError as error:
-            raise self.blame(error) from None
         for name in (name for name in _LISTS if name in values):
             values[name] = [self.followed(name, *entry) for entry in enumerate(self.entries(name))]
         return values
@@ -73,20 +67,24 @@ class Source(PydanticBaseSettingsSource):
         return name in self.values or f"{name}_file" in self.values
 
     def entries(self, name: str) -> list[Any]:
-        try:
-            return _LISTS[name].split(self.values.get(name))
-        except ValueError as error:
-            raise self.blame(error, name) from None
+        _, split, _ = _LISTS[name]
+        with self.locating(name):
+            return split(self.values.get(name))
 
     def followed(self, name: str, index: int, entry: Any) -> Any:
-        if not isinstance(entry, Mapping):
-            return entry
-        try:
-            return follow_files(_LISTS[name].model, entry, self.base, *_LISTS[name].other_names)
-        except ValueError as error:
-            raise self.blame(error, name, index) from None
+        model, _, also = _LISTS[name]
+        with self.locating(name, index):
+            return follow_files(model, entry, self.base, *also) if isinstance(entry, Mapping) else entry
 
-    def blame(self, error: ValueError, *outer: str | int) -> SettingsError:
+    @contextmanager
+    def locating(self, *outer: str | int) -> Iterator[None]:
+        """A ValueError inside it is told with its place in this source."""
+        try:
+            yield
+        except ValueError as error:
+            raise error if isinstance(error, SettingsError) else self.located(error, *outer) from None
+
+    def located(self, error: ValueError, *outer: str | int) -> SettingsError:
         inner, message = explain(error)
         location = (*outer, *inner)
         # An empty last step marks the one before it as an unknown name, which only the message may show.
@@ -110,12 +108,8 @@ def flag_source(flags: Mapping[str, Any]) -> Source:
 
 def environment_source(environ: Mapping[str, str]) -> Source:
     # Of two spellings of a name the upper-case one comes last, and wins. `docker --env-file` keeps comments.
-    names = sorted(environ, reverse=True)
-    return _variable_source([(name, _without_comment(environ[name]), "the environment") for name in names])
-
-
-def _without_comment(value: str) -> str:
-    return value if unquote(value).startswith(("[", "{")) else uncomment(value)
+    values = {n: v if unquote(v).startswith(("[", "{")) else uncomment(v) for n, v in environ.items()}
+    return _variable_source([(n, values[n], "the environment") for n in sorted(values, reverse=True)])
 
 
 def dotenv_source(path: Path, environ: Mapping[str, str]) -> Source:
@@ -143,12 +137,12 @@ def dotenv_source(path: Path, environ: Mapping[str, str]) -> Source:
     return _variable_source(variables)
 
 
-def _expand(value: str, known: Mapping[str, str], blamed: str | None) -> str:
+def _expand(value: str, known: Mapping[str, str], where: str | None) -> str:
     atoms = list(parse_variables(value))
     for atom in atoms:
         # Expanding to nothing could turn authentication off.
-        if blamed and isinstance(atom, Variable) and atom.default is None and atom.name not in known:
-            raise SettingsError(f"{blamed}: its ${{...}} is not set; set it, or put the value in 'quotes'")
+        if where and isinstance(atom, Variable) and atom.default is None and atom.name not in known:
+            raise SettingsError(f"{where}: its ${{...}} is not set; set it, or put the value in 'quotes'")
     return "".join(atom.resolve(known) for atom in atoms)
 
 
@@ -168,9 +162,7 @@ def _variable_source(variables: list[tuple[str, str, str]]) -> Source:
             hint = f"; did you mean {PREFIX}{match.upper()}?" if match else ""
             if match in ("api_keys", "api_keys_file"):  # Going on would leave the gateway open to anyone.
                 raise SettingsError(f"{written} in {place} is not a setting{hint}")
-            logging.getLogger("tidegate").warning(
-                "%s in %s is not a setting and is ignored%s", written, place, hint
-            )
+            log.warning("%s in %s is not a setting and is ignored%s", written, place, hint)
         elif not is_blank(value):
             values[name], origins[name] = value, f"{written} in {place}"
     return Source(values, lambda location: origins[location[0]], Path())
@@ -185,16 +177,13 @@ def yaml_source(path: Path, text: str) -> Source:
         raise SettingsError(f"{path}{line}: {error}") from None
     if not isinstance(document.data, dict | None):
         raise SettingsError(f"{path}: expected settings by name; write lines like `port: 8800`")
-    source = Source(
-        document.data or {}, lambda at: f"{path} line {document.line_of(at)}", path.absolute().parent
-    )
+    data, base = document.data or {}, path.absolute().parent
+    source = Source(data, lambda at: f"{path} line {document.line_of(at)}", base)
     if source.sets("config"):
-        raise source.blame(ValueError("one YAML file cannot name another; remove it"), "config")
+        raise source.located(ValueError("one YAML file cannot name another; remove it"), "config")
     # Even in a list that a variable replaces today, a misspelt name is an error.
     for name, (model, _, also) in _LISTS.items():
         for index, entry in enumerate(source.entries(name)):
-            try:
+            with source.locating(name, index):
                 named_values(entry if isinstance(entry, Mapping) else {}, [*setting_names(model), *also])
-            except ValueError as error:
-                raise source.blame(error, name, index) from None
     return source

@@ -30,15 +30,12 @@ class HttpSeries(Observer):
         method = info.method if info.method in _METHODS else "OTHER"
         received = int(info.request.headers.get("content-length", 0))
         sent = int(info.response.headers.get("content-length", 0)) if info.response else 0
-        self._observe(
-            (method, info.modified_handler), info.modified_status, received, sent, info.modified_duration
-        )
+        route = method, info.modified_handler
+        self._observe(route, info.modified_status, received, sent, info.modified_duration)
 
     def settled(self, record: Record) -> None:
-        status = str(record.status_line)
-        self._observe(
-            _ROUTES[record.endpoint], status, record.request_bytes, record.response_bytes, record.duration
-        )
+        route, status = _ROUTES[record.endpoint], str(record.status_line)
+        self._observe(route, status, record.request_bytes, record.response_bytes, record.duration)
 
     def _observe(self, route: tuple[str, str], status: str, received: int, sent: int, seconds: float) -> None:
         method, handler = route

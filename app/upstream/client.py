@@ -44,13 +44,12 @@ class WorkerClient:
 
     async def ask(self, path: str, question: dict[str, Any]) -> tuple[int, Any]:
         """A small JSON call of the gateway's own: the status, and the value or None."""
-        request = WorkerRequest("POST", path, fastjson.dumps(question))
-        status, body = await _whole(await self.send(request, []))
-        return status, fastjson.loads_or_none(body)
+        with await self.send(WorkerRequest("POST", path, fastjson.dumps(question)), []) as reply:
+            return reply.status, fastjson.loads_or_none(await reply.read_into([], _MAX_SIDE_REPLY_BYTES))
 
     async def probe(self, path: str) -> tuple[int, bytes]:
-        request = self._http(WorkerRequest("GET", path, b""), [], False)
-        return await _whole(await self._probe_pool.send(request))
+        with await self._probe_pool.send(self._http(WorkerRequest("GET", path, b""), [], False)) as reply:
+            return reply.status, await reply.read_into([], _MAX_SIDE_REPLY_BYTES)
 
     def close(self) -> None:
         self.pool.close()
@@ -90,10 +89,3 @@ class WorkerClient:
     def _authorize(self, scheme: str, secret: str) -> None:
         self._headers.append((b"authorization", f"{scheme} {secret}".encode()))
         self.secrets.append(secret)
-
-
-async def _whole(reply: Reply) -> tuple[int, bytes]:
-    chunks: list[bytes] = []
-    with reply:
-        await reply.read_into(chunks, _MAX_SIDE_REPLY_BYTES)
-    return reply.status, b"".join(chunks)

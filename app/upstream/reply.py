@@ -7,7 +7,7 @@ from typing import Self
 
 import httpx
 
-from app import errors
+from app.errors import ConnectFailed, ConnectRefused, Disconnected, MalformedReply, ResourceExhausted
 from app.upstream.connection import Connection, Headers, Tap
 
 Release = Callable[[Connection, bool], None]  # Gives it back, to be kept or not.
@@ -18,21 +18,18 @@ _INFLATABLE = (b"gzip", b"x-gzip", b"deflate")
 _COMPRESSED = (*_INFLATABLE, b"br", b"zstd", b"compress")
 
 
-def translate(error: httpx.TransportError) -> errors.GatewayError:
+def translate(error: httpx.TransportError) -> Exception:
     detail = f"{type(error).__name__}: {error}"
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         numbers = _error_numbers(error)
         if numbers & {errno.EMFILE, errno.ENFILE}:
-            return errors.ResourceExhausted("The gateway has run out of open files.", detail=detail)
+            return ResourceExhausted("The gateway has run out of open files.", detail=detail)
         refused = errno.ECONNREFUSED in numbers or f"[Errno {errno.ECONNREFUSED}]" in detail
-        return (errors.ConnectRefused if refused else errors.ConnectFailed)(
-            "The worker could not be reached.", detail=detail
-        )
+        kind = ConnectRefused if refused else ConnectFailed
+        return kind("The worker could not be reached.", detail=detail)
     if isinstance(error, httpx.ProtocolError):
-        return errors.MalformedReply("The worker's reply is not valid HTTP.", detail=detail)
-    return errors.Disconnected(
-        "The worker closed the connection before its answer was complete.", detail=detail
-    )
+        return MalformedReply("The worker's reply is not valid HTTP.", detail=detail)
+    return Disconnected("The worker closed the connection before its answer was complete.", detail=detail)
 
 
 def _error_numbers(error: BaseException | None) -> set[int | None]:
@@ -73,14 +70,15 @@ class Reply:
         except httpx.TransportError as error:
             raise translate(error) from error
 
-    async def read_into(self, chunks: list[bytes], limit: int) -> None:
+    async def read_into(self, chunks: list[bytes], limit: int) -> bytes:
         """The whole body. After a failure, `chunks` has what did arrive."""
         size = 0
         while chunk := await self.read():
             chunks.append(chunk)
             size += len(chunk)
             if size > limit:
-                raise errors.MalformedReply(f"The worker's reply is larger than {limit} bytes.")
+                raise MalformedReply(f"The worker's reply is larger than {limit} bytes.")
+        return b"".join(chunks)
 
 
 class _Inflater:
@@ -94,9 +92,7 @@ class _Inflater:
     async def read(self) -> bytes:
         if self._encoding not in _INFLATABLE:
             name = self._encoding.decode()
-            raise errors.MalformedReply(
-                f"The worker's reply has the encoding `{name}`, which was not asked for."
-            )
+            raise MalformedReply(f"The worker's reply has the encoding `{name}`, which was not asked for.")
         try:
             while True:
                 pending = self._zlib.unconsumed_tail
@@ -110,6 +106,4 @@ class _Inflater:
                 if inflated:
                     return inflated
         except zlib.error as error:
-            raise errors.MalformedReply(
-                "The worker's compressed reply is corrupt.", detail=str(error)
-            ) from error
+            raise MalformedReply("The worker's compressed reply is corrupt.", detail=str(error)) from error

@@ -45,13 +45,14 @@ class Scrape:
     A metric or a label that does not exist raises, so that a typo cannot pass for a zero.
     """
 
-    def __init__(self, text):
+    def __init__(self, text, prefix="tidegate"):
+        self.prefix = prefix
         families = list(text_string_to_metric_families(text))
         self.samples = [sample for family in families for sample in family.samples]
         self.names = {family.name + end for family in families for end in _ENDINGS[family.type]}
 
     def __call__(self, name, **labels):
-        spellings = {name, f"tidegate_{name}"}
+        spellings = {name, f"{self.prefix}_{name}"}
         if not spellings & self.names:
             raise LookupError(f"there is no metric {name}")
         named = [s for s in self.samples if s.name in spellings]
@@ -122,7 +123,7 @@ class Gateway:
         return await self.http.post(path, json=BODIES[path] | fields, headers=headers)
 
     async def scrape(self):
-        scrape = Scrape((await self.http.get("/metrics")).text)
+        scrape = Scrape((await self.http.get("/metrics")).text, self.settings.metrics_prefix)
         assert scrape("requests_started_total") == scrape("requests_total") + scrape("active_requests")
         assert scrape("model_rejection_total") == scrape("requests_total", error_type="overload")
         return scrape

@@ -18,11 +18,7 @@ _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
 def admin_routes(
-    fleet: Fleet,
-    membership: Membership,
-    activity: RecentActivity,
-    sample: Sample,
-    settings: LiveSettings,
+    fleet: Fleet, membership: Membership, activity: RecentActivity, sample: Sample, settings: LiveSettings
 ) -> APIRouter:
     routes = APIRouter(
         prefix="/admin",

@@ -75,8 +75,6 @@ def bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
-        reason = error.strerror or error
-        raise SettingsError(
-            f"cannot listen on {host}:{port}: {reason}; choose another --host or --port"
-        ) from None
+        problem = f"cannot listen on {host}:{port}: {error.strerror or error}"
+        raise SettingsError(f"{problem}; choose another --host or --port") from None
     return listener

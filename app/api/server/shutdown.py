@@ -14,15 +14,14 @@ import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
 
 import uvicorn
 
 from app.errors import NoWorkerAvailable
-from app.runtime.cancel_scope import CancelScope
 from app.runtime.clock import Clock
 from app.runtime.settings import LiveSettings
 from app.runtime.tasks import wait_until
+from app.runtime.ticker import Ticker
 
 STRAGGLERS = 0.25  # For a request that is on its way over a connection that is already open.
 ERROR_DELIVERY = 1.5  # For the error events to reach their clients.
@@ -31,11 +30,9 @@ log = logging.getLogger("tidegate")
 
 
 class Shutdown:
-    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+    def __init__(self, ticker: Ticker, settings: LiveSettings, clock: Clock) -> None:
         self.draining = False
-        self.requests: set[CancelScope] = set()  # Each inference request's, while it runs.
-        self._settings = settings
-        self._clock = clock
+        self._ticker, self._settings, self._clock = ticker, settings, clock
         self._hurry = 0  # Ctrl-Cs so far: how many of the waits to skip.
         self._task: asyncio.Task[None] | None = None
 
@@ -87,7 +84,7 @@ class Shutdown:
         self._hurry = max(self._hurry, 1)
         for listener in server.servers:
             listener.close()
-        log.info("stopped listening", extra={"requests": len(self.requests)})
+        log.info("stopped listening", extra={"requests": len(state.tasks)})
         deadline = self._clock.now() + settings.drain_timeout
 
         def is_due() -> bool:
@@ -99,21 +96,15 @@ class Shutdown:
             if not state.tasks:
                 break
 
-        self._cut_short(list(state.connections))
+        for connection in list(state.connections):
+            connection.shutdown()  # Now, so that no request can begin after the others were cancelled.
+        await asyncio.sleep(0)  # For a request whose task was created but has not yet run.
+        if self._ticker.watched:
+            log.warning("requests were cut short by the shutdown", extra={"requests": len(state.tasks)})
+        for scope in self._ticker.watched:
+            scope.cancel(NoWorkerAvailable("The gateway is shutting down."))
         server.should_exit = True
         await wait_until(is_due)  # uvicorn waits for answers that slow clients have not yet read.
         await asyncio.sleep(ERROR_DELIVERY)
         for connection in list(state.connections):
             connection.transport.abort()
-
-    def _cut_short(self, connections: list[Any]) -> None:
-        for connection in connections:
-            connection.shutdown()  # Now, so that no request can begin after the others were cancelled.
-        # A task that was created but has not yet run is in line before this callback.
-        asyncio.get_running_loop().call_soon(self._cancel_requests)
-
-    def _cancel_requests(self) -> None:
-        if self.requests:
-            log.warning("requests were cut short by the shutdown", extra={"requests": len(self.requests)})
-        for scope in self.requests:
-            scope.cancel(NoWorkerAvailable("The gateway is shutting down."))

@@ -193,8 +193,7 @@ async def _whole(reply: Reply) -> bytes:
     """The body of a 200. Any other status raises, with as much of its body as came."""
     chunks: list[bytes] = []
     if reply.status == 200:
-        await reply.read_into(chunks, MAX_REPLY_BYTES)
-        return b"".join(chunks)
+        return await reply.read_into(chunks, MAX_REPLY_BYTES)
     try:
         await reply.read_into(chunks, KEPT_BODY_BYTES)
     except GatewayError as error:
