@@ -37,11 +37,9 @@ from app.router.continuation_prober import ContinuationProber
 from app.router.job_builder import JobBuilder
 from app.router.lifecycle import Router
 from app.router.response_owners import ResponseOwners
-from app.runtime.clock import Clock
+from app.runtime import Clock, LiveSettings, Ticker
 from app.runtime.reload import Reloader
-from app.runtime.settings import LiveSettings
 from app.runtime.tasks import in_background
-from app.runtime.ticker import Ticker
 from app.settings import Settings, SettingsError, load_settings
 from app.telemetry.activity import RecentActivity
 from app.telemetry.exposition import Exposition
@@ -52,10 +50,7 @@ from app.telemetry.sampler import Sampler
 from app.telemetry.tracing import NO_FASTAPI_TELEMETRY, start_tracing
 from app.tenants.registry import TenantRegistry
 from app.upstream.clients import WorkerClients
-from app.workers.capabilities import Capabilities
-from app.workers.capacity import CapacityPlanner
-from app.workers.fleet import Fleet
-from app.workers.health import HealthTracker
+from app.workers import Capabilities, CapacityPlanner, Fleet, HealthTracker
 from app.workers.open_files import raise_open_file_limit, warn_of_few_open_files
 
 log = logging.getLogger("tidegate")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from app.accounting.account import Accounts
 from app.accounting.record import AttemptRecord, Record
 from app.errors import verdict
-from app.runtime.clock import Clock
+from app.runtime import Clock
 
 log = logging.getLogger("tidegate")
 

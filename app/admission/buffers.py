@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from app.errors import RequestTooLarge, ResourceExhausted
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.settings import Settings
 
 

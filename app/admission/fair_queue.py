@@ -134,10 +134,8 @@ class FairQueue:
             return requests, effort
         level, own = self._classes[queue.priority], len(queue.permits)
         share = self._share_ahead(queue, level) if level.requests > own else 0.0
-        return (
-            requests + own + share * (level.requests - own),
-            effort + queue.effort + share * (level.effort - queue.effort),
-        )
+        requests += own + share * (level.requests - own)
+        return requests, effort + queue.effort + share * (level.effort - queue.effort)
 
     def last(self) -> tuple[TenantQueue, Permit] | None:
         """The newest request of the least urgent class's longest queue."""

@@ -7,8 +7,7 @@ from app.admission.fair_queue import FairQueue, TenantQueue
 from app.admission.permit import Permit, SlotRequest
 from app.admission.wait_estimator import WaitEstimator
 from app.errors import ResourceExhausted
-from app.workers.fleet import ModelPool
-from app.workers.worker import Worker
+from app.workers import ModelPool, Worker
 
 LOOK_AHEAD = 32  # Waiters searched for one whose prefix the free worker has.
 CLEARLY = 1.25

@@ -9,8 +9,7 @@ from app.accounting.record import Record
 from app.balancing.balancer import Affinity
 from app.errors import GatewayError
 from app.tenants.tenant import Tenant
-from app.workers.fleet import ModelPool
-from app.workers.worker import Worker
+from app.workers import ModelPool, Worker
 
 Eligible = Callable[[Worker], bool | None]
 """May this worker take the request? None means "not yet known", which is worth waiting for."""

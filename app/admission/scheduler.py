@@ -7,7 +7,7 @@ workers does not count against it on another's.
 from app.admission.model_queue import ModelQueue
 from app.admission.permit import Permit
 from app.tenants.tenant import PRIORITIES
-from app.workers.worker import Worker
+from app.workers import Worker
 
 Candidate = tuple[ModelQueue, Permit, list[Worker]]
 

@@ -15,10 +15,8 @@ from app.admission.shedding import LoadShedder
 from app.admission.wait_estimator import effort
 from app.balancing.balancer import Balancer
 from app.errors import GatewayError, NoWorkerAvailable, ResourceExhausted
-from app.runtime.clock import Clock
-from app.workers.capacity import CapacityPlanner
-from app.workers.fleet import ModelPool
-from app.workers.worker import Worker
+from app.runtime import Clock
+from app.workers import CapacityPlanner, ModelPool, Worker
 
 
 class AdmissionSemaphore:

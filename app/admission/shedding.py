@@ -5,8 +5,8 @@ from typing import Protocol
 from app.admission.fair_queue import TenantQueue
 from app.admission.model_queue import ModelQueue
 from app.admission.permit import Permit, SlotRequest
-from app.runtime.settings import LiveSettings
-from app.workers.fleet import ModelPool
+from app.runtime import LiveSettings
+from app.workers import ModelPool
 
 SMALLEST_DEFAULT_QUEUE = 64
 BORROWING_TIME = 1.0

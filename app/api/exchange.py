@@ -20,9 +20,7 @@ from app.protocol.endpoints import Endpoint
 from app.protocol.request import Request
 from app.protocol.sse import HEARTBEAT
 from app.protocol.stored import StoredRequest
-from app.runtime.cancel_scope import CancelScope
-from app.runtime.clock import Clock
-from app.runtime.ticker import Ticker
+from app.runtime import CancelScope, Clock, Ticker
 from app.settings import Settings
 
 SLOWEST_UPLOAD = 16 * 1024  # Bytes a second, after the stall timeout's grace.

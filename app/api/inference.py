@@ -12,15 +12,9 @@ from app.api.schemas import openapi_for
 from app.errors import GatewayError, verdict
 from app.protocol.endpoints import ALL_ENDPOINTS, Endpoint
 from app.router.lifecycle import Router
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
-from app.runtime.ticker import Ticker
+from app.runtime import Clock, LiveSettings, Ticker
 
 log = logging.getLogger("tidegate")
-
-
-def _documented_only() -> None:
-    """FastAPI lists the route, and knows its method. Its requests never get this far."""
 
 
 def declare_inference_routes(
@@ -41,7 +35,7 @@ def declare_inference_routes(
     for endpoint in handlers:
         app.add_api_route(
             endpoint.path,
-            _documented_only,
+            lambda: None,  # FastAPI only documents the route, and knows its method.
             methods=[endpoint.method],
             operation_id=endpoint.name,
             summary=endpoint.summary,

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from app.workers.fleet import Fleet
+from app.workers import Fleet
 
 _NOT_OK: dict[int | str, dict[str, Any]] = {503: {"description": "Not now."}}
 

@@ -13,9 +13,8 @@ from zlib import crc32
 
 from app.balancing.fingerprints import fingerprints, longest_between
 from app.balancing.prefix_index import Placement, PrefixIndex
-from app.runtime.settings import LiveSettings
-from app.workers.fleet import ModelPool
-from app.workers.worker import Worker
+from app.runtime import LiveSettings
+from app.workers import ModelPool, Worker
 
 SAMPLE = 16  # In a larger fleet, only so many workers are compared.
 RECENT_PER_WORKER = 64

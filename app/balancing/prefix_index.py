@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from app.workers.worker import Worker
+from app.workers import Worker
 
 GENERATION_SIZE = 100_000
 MAX_HOLDERS = 32

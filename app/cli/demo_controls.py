@@ -17,7 +17,7 @@ from app.cli.client.record import Outcome, Record
 from app.cli.load import engine
 from app.cli.load.workloads import Shape, distinct
 from app.errors import NotFound
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.telemetry.snapshot import Sample
 
 RESTART_AFTER = 8

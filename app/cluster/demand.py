@@ -4,9 +4,9 @@ from collections import Counter
 
 from app.admission.semaphore import AdmissionSemaphore
 from app.cluster.state import SlotLease
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
+from app.workers import Fleet, ModelPool
 from app.workers.capacity import OVERALL
-from app.workers.fleet import Fleet, ModelPool
 
 DEMAND_MEMORY = 1.0  # A request that found no slot counts as need for up to twice this long.
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from app.cluster.state import ClusterState, ReplicaState, SlotLease
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
+from app.workers import Fleet, ModelPool
 from app.workers.capacity import OVERALL
-from app.workers.fleet import Fleet, ModelPool
 
 
 class PeerReplicas:

@@ -20,10 +20,9 @@ from app.cluster.peers import PeerReplicas, used_here
 from app.cluster.shares import equal_share, fair_share
 from app.cluster.state import LEASE, ClusterState, ReplicaState, SlotLease, StoreUnreachable
 from app.cluster.tenant_limits import SharedTenantLimits
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.runtime.tasks import in_background, wait_for
-from app.workers.capacity import CapacityPlanner
-from app.workers.fleet import Fleet
+from app.workers import CapacityPlanner, Fleet
 
 if TYPE_CHECKING:  # It needs the `redis` extra.
     from app.cluster.store import RedisStore

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from app.discovery.membership import Membership
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.runtime.tasks import task_per_key, wait_until
 from app.settings import WorkerConfig
-from app.workers.fleet import Fleet
+from app.workers import Fleet
 
 Resolver = Callable[[str], Awaitable[Iterable[str]]]
 

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 from app.discovery.probes import ProbeFailed, engine_load, probe
 from app.errors import ConnectRefused, GatewayError, ResourceExhausted
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 from app.runtime.tasks import task_per_key, wait_for, wait_until
 from app.upstream.client import WorkerClient
 from app.upstream.clients import WorkerClients
-from app.workers.fleet import Fleet
-from app.workers.health import HealthTracker
-from app.workers.worker import EngineInfo, Worker
+from app.workers import Fleet, HealthTracker, Worker
+from app.workers.worker import EngineInfo
 
 SHORTEST_GAP = 0.25  # Between probes, however many failed requests ask for one.
 FRESH_INTERVALS = 3  # For how many probe intervals a worker's own metrics are believed.

@@ -4,9 +4,9 @@ Where the settings and the admin API speak of the same worker, the later change 
 operator's changes, except those to workers that the reload itself changes.
 """
 
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.settings import WorkerConfig
-from app.workers.fleet import Fleet
+from app.workers import Fleet
 from app.workers.worker import ResolvedConfig
 
 

@@ -3,9 +3,9 @@
 import logging
 
 from app.errors import InvalidRequest, ModelNotFound, NoWorkerAvailable
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.tenants.tenant import Tenant
-from app.workers.fleet import Fleet, ModelPool
+from app.workers import Fleet, ModelPool
 
 _STARTING = "No worker that is up serves this model, but not every worker has started."
 

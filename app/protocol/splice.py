@@ -109,7 +109,5 @@ class Splice:
 
 
 def _says_something(choice: dict[str, Any]) -> bool:
-    delta = choice.get("delta")
-    return bool(
-        choice.get("finish_reason") or choice.get("text") or (isinstance(delta, dict) and any(delta.values()))
-    )
+    in_delta = isinstance(delta := choice.get("delta"), dict) and any(delta.values())
+    return bool(choice.get("finish_reason") or choice.get("text") or in_delta)

@@ -10,10 +10,7 @@ from app.router.attribution import FailureAttribution
 from app.router.job import Job
 from app.router.relay import ReplyRelay
 from app.router.retry import RetryPolicy
-from app.runtime.cancel_scope import CancelScope
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
-from app.runtime.ticker import Ticker
+from app.runtime import CancelScope, Clock, LiveSettings, Ticker
 from app.upstream.client import WorkerClient
 
 QUIET = 1.5  # Silence after which a worker that refuses connections is taken for dead.

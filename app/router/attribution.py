@@ -9,8 +9,7 @@ from typing import Self
 
 from app import errors
 from app.protocol.request import Request
-from app.workers.health import HealthTracker
-from app.workers.worker import Worker
+from app.workers import HealthTracker, Worker
 
 
 @dataclass(slots=True)

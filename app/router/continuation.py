@@ -7,19 +7,16 @@ from app.errors import InvalidRequest
 from app.protocol.codec import Remainder
 from app.protocol.endpoints import COMPLETIONS
 from app.protocol.prefill import Prefill
-from app.protocol.request import Request
-from app.protocol.transcript import Transcript
-from app.runtime.settings import LiveSettings
+from app.router.job import Job
+from app.runtime import LiveSettings
 from app.upstream.client import WorkerClient
 from app.upstream.tokenizer import count_tokens
-from app.workers.capabilities import Capabilities
-from app.workers.worker import Worker
+from app.workers import Capabilities, Worker
 
 
 @dataclass(eq=False)
 class StreamContinuation:
-    _request: Request
-    _transcript: Transcript
+    _job: Job
     _model: str
     _capabilities: Capabilities
     _settings: LiveSettings
@@ -28,31 +25,31 @@ class StreamContinuation:
 
     def obstacle(self) -> str | None:
         """What in the request or the answer so far rules it out, on any worker."""
-        transcript, author = self._transcript, self.author
+        transcript, author = self._job.transcript, self.author
         if transcript.obstacle is None and self._prefill is None:
-            verdict = self._capabilities.verdict(author, self._model, self._request.endpoint.name)
+            verdict = self._capabilities.verdict(author, self._model, self._job.request.endpoint.name)
             prefills = author.engine.dialect.prefills and verdict is not False
             try:
-                self._prefill = Prefill(self._request, prefills=prefills)
+                self._prefill = Prefill(self._job.request, prefills=prefills)
             except ValueError:
                 transcript.obstacle = "prompt_shape"
         return transcript.obstacle
 
     def possible_on(self, worker: Worker) -> bool | None:
         """None until a probe has told."""
-        if self._transcript.outputs == self._transcript.blank_outputs:  # Any worker can start again.
+        if self._job.transcript.outputs == self._job.transcript.blank_outputs:  # Any worker can start again.
             return True
         if not worker.engine.dialect.continues_with_tools and self._has_tools:
             return False
-        return self._capabilities.continues(worker, self._model, self._request.endpoint.name)
+        return self._capabilities.continues(worker, self._model, self._job.request.endpoint.name)
 
     def failed_on(self, worker: Worker) -> None:
         """It began a new answer instead, so it is probed again."""
-        self._capabilities.record(worker, self._model, self._request.endpoint.name, None)
+        self._capabilities.record(worker, self._model, self._job.request.endpoint.name, None)
 
     async def delivered_tokens(self, client: WorkerClient) -> int:
         """By that worker's tokenizer, if it has one. With none, it is simply asked the client's request."""
-        transcript = self._transcript
+        transcript = self._job.transcript
         if not (prefix := transcript.text.rstrip()):
             return 0
         # The whitespace that was stripped is written again, and counted again, by the new worker.
@@ -69,16 +66,16 @@ class StreamContinuation:
     def remainder(self, worker: Worker, delivered: int) -> Remainder:
         assert self._prefill is not None
         limits: dict[str, int | None] = {}
-        if self._request.endpoint is COMPLETIONS and self._request.count("max_tokens") is None:
+        if self._job.request.endpoint is COMPLETIONS and self._job.request.count("max_tokens") is None:
             if limit := self._limit():
                 limits["max_tokens"] = max(1, limit - delivered)
             elif worker.engine.dialect.completion_limit:
                 limits["max_tokens"] = None
-        return Remainder(self._prefill.body(self._transcript.text.rstrip(), delivered, limits), delivered)
+        return Remainder(self._prefill.body(self._job.transcript.text.rstrip(), delivered, limits), delivered)
 
     def _limit(self) -> int | None:
         """Where the worker that began the answer would have stopped."""
-        request, dialect = self._request, self.author.engine.dialect
+        request, dialect = self._job.request, self.author.engine.dialect
         for name in request.endpoint.limit_fields:
             if name not in dialect.ignored_limits and (limit := request.count(name)):
                 return limit
@@ -88,6 +85,6 @@ class StreamContinuation:
     @cached_property
     def _has_tools(self) -> bool:
         try:
-            return bool(self._request.get("tools"))
+            return bool(self._job.request.get("tools"))
         except InvalidRequest:  # The engine could read them, though we cannot.
             return True

@@ -11,13 +11,11 @@ from app.admission.semaphore import AdmissionSemaphore
 from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, COMPLETIONS, Endpoint
 from app.router.continuation_probe import ProbeInconclusive, can_continue
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.runtime.tasks import task_per_key
 from app.upstream.client import WorkerClient
 from app.upstream.clients import WorkerClients
-from app.workers.capabilities import Capabilities
-from app.workers.fleet import Fleet, ModelPool
-from app.workers.worker import Worker
+from app.workers import Capabilities, Fleet, ModelPool, Worker
 
 FIRST_PAUSE = 2.0
 LONGEST_PAUSE = 300.0
@@ -34,10 +32,8 @@ class ContinuationProber:
     _settings: LiveSettings
 
     def running(self) -> AbstractAsyncContextManager[None]:
-        fleet = self._fleet
-        return task_per_key(
-            fleet.changed, lambda: filter(self._unknowns, fleet.workers.values()), self._examine
-        )
+        fleet, unknowns = self._fleet, self._unknowns
+        return task_per_key(fleet.changed, lambda: filter(unknowns, fleet.workers.values()), self._examine)
 
     def _unknowns(self, worker: Worker) -> list[tuple[ModelPool, Endpoint]]:
         if not worker.serving or not self._settings.current.migration_limit:

@@ -14,7 +14,7 @@ from app.protocol.stored import reference_in
 from app.protocol.transcript import Transcript
 from app.router.job import Client, Job
 from app.router.response_owners import ResponseOwners
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.tenants.tenant import Tenant
 
 

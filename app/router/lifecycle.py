@@ -17,14 +17,10 @@ from app.router.job import Client, Job
 from app.router.job_builder import JobBuilder
 from app.router.retry import RetryPolicy
 from app.router.retry_budget import RetryBudget
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
-from app.runtime.ticker import Ticker
+from app.runtime import Clock, LiveSettings, Ticker
 from app.tenants.registry import TenantRegistry
 from app.upstream.clients import WorkerClients
-from app.workers.capabilities import Capabilities
-from app.workers.fleet import ModelPool
-from app.workers.health import HealthTracker
+from app.workers import Capabilities, HealthTracker, ModelPool
 
 
 @dataclass(eq=False)
@@ -60,9 +56,7 @@ class Router:
     async def _answer(self, job: Job, permit: Permit) -> None:
         """Try one worker after another, for as long as each failure allows."""
         pool, admission, settings, clock = permit.pool, self._admission, self._settings, self._clock
-        continuation = StreamContinuation(
-            job.request, job.transcript, pool.model, self._capabilities, settings
-        )
+        continuation = StreamContinuation(job, pool.model, self._capabilities, settings)
         retry = RetryPolicy(job, pool, continuation, self._budgets[pool], admission, settings, clock)
         with FailureAttribution(job.request, self._health) as attribution:
             while True:

@@ -10,7 +10,7 @@ from app.protocol.replies import ErrorInReply, Garbled, Usage
 from app.router.attribution import FailureAttribution
 from app.router.job import ClientSocket, Job
 from app.router.response_owners import ResponseOwner
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.upstream.client import WorkerClient
 from app.upstream.connection import Tap
 from app.upstream.failures import classify, excerpt

@@ -11,10 +11,8 @@ from app.protocol.splice import StartedOver
 from app.router.continuation import StreamContinuation
 from app.router.job import Job
 from app.router.retry_budget import PER_REQUEST, RetryBudget
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
-from app.workers.fleet import ModelPool
-from app.workers.worker import Worker
+from app.runtime import Clock, LiveSettings
+from app.workers import ModelPool, Worker
 
 
 @dataclass(eq=False)

@@ -1,1 +1,8 @@
 """What every part runs on: the settings in force, the clock, background tasks and cancellation."""
+
+from app.runtime.cancel_scope import CancelScope
+from app.runtime.clock import Clock
+from app.runtime.settings import LiveSettings
+from app.runtime.ticker import Ticker
+
+__all__ = ["CancelScope", "Clock", "LiveSettings", "Ticker"]

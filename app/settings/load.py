@@ -16,11 +16,8 @@ from app.settings.values import as_path
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Read every source, or raise `SettingsError`. Flags that are `None` or empty count as not given."""
-    sources = [
-        flag_source({"config": config, **flags}),
-        environment_source(os.environ),
-        dotenv_source(Path(".env"), os.environ),
-    ]
+    sources = [flag_source({"config": config, **flags}), environment_source(os.environ)]
+    sources.append(dotenv_source(Path(".env"), os.environ))
     if file := _config_file(sources):
         sources.append(file)
     try:

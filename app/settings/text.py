@@ -1,6 +1,6 @@
 """Text as editors save it and people type it: encodings, quotes, comments and names."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -27,12 +27,8 @@ def read_text(path: Path) -> str:
 
 
 def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return raw.decode("utf-32")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
+    if not (encoding := json.detect_encoding(raw)).startswith("utf-8"):
+        return raw.decode(encoding)
     if (nul := raw.find(b"\0")) >= 0:
         # PowerShell's `>>` appends UTF-16 to a file that began as UTF-8.
         return raw[: nul - 1].decode() + raw[nul - 1 :].decode("utf-16-le")

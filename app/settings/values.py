@@ -1,5 +1,6 @@
 """Names, choices, lists, keys and files."""
 
+import os
 import re
 import ssl
 from collections.abc import Collection, Mapping
@@ -81,9 +82,8 @@ def as_names(value: object) -> tuple[str, ...]:
 def _key(value: object) -> SecretStr:
     key = as_text(value)
     if not re.fullmatch(r"[!-~]+", key):
-        raise ValueError(
-            "a key must fit an HTTP header: use ASCII without spaces or line breaks, and leave out 'Bearer'"
-        )
+        fix = "use ASCII without spaces or line breaks, and leave out 'Bearer'"
+        raise ValueError(f"a key must fit an HTTP header: {fix}")
     if re.fullmatch(r"\$\{.*\}", key):
         raise ValueError("${...} is not expanded here; give the key itself, or a file that holds it")
     if says_none(key):
@@ -100,11 +100,7 @@ def as_keys(value: object) -> list[Any]:
 
 
 def as_path(value: object) -> Path:
-    path = Path(as_text(value))
-    try:
-        return path.expanduser()
-    except RuntimeError:
-        return path
+    return Path(os.path.expanduser(as_text(value)))
 
 
 def _ca_file(value: object) -> Path | None:
@@ -124,9 +120,8 @@ def _ca_file(value: object) -> Path | None:
 
 def _metrics_prefix(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", prefix := as_text(value).rstrip("_")):
-        raise ValueError(
-            f"{shown(value)} is not a Prometheus name; use letters, digits and _, a letter first"
-        )
+        fix = "use letters, digits and _, a letter first"
+        raise ValueError(f"{shown(value)} is not a Prometheus name; {fix}")
     return prefix
 
 

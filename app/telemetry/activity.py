@@ -7,7 +7,7 @@ from typing import Any
 from app.accounting.ledger import Observer
 from app.accounting.record import AttemptRecord, Record
 from app.errors import GatewayError, kind_of
-from app.runtime.clock import Clock
+from app.runtime import Clock
 
 EVENTS_KEPT = 50
 REQUESTS_KEPT = 4096

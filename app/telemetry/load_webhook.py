@@ -9,7 +9,7 @@ from functools import cache
 
 import httpx
 
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.runtime.tasks import in_background
 
 LONGEST_POST = 10.0

@@ -12,8 +12,7 @@ from app.accounting.ledger import Observer
 from app.accounting.record import AttemptRecord, Record
 from app.errors import RefusedByWorker, kind_of
 from app.protocol import fastjson
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 
 FLUSH_DELAY = 0.05
 

@@ -30,9 +30,8 @@ class RequestMetrics(Observer):
         self._rejections = counter("model_rejection", "Requests refused for overload.", "model", "endpoint")
         self._cancellations = counter("model_cancellation", "Requests whose client left.", *kind)
         self._migrations = counter("model_migration", "Moves to another worker.", "model", "migration_type")
-        self._not_continued = counter(
-            "streams_not_continued", "Broken streams that could not be continued.", "model", "reason"
-        )
+        text = "Broken streams that could not be continued."
+        self._not_continued = counter("streams_not_continued", text, "model", "reason")
         self._input = counter("input_tokens", "Prompt tokens.", "model")
         self._output = counter("output_tokens", "Generated tokens.", "model")
         self._faults = counter("upstream_errors", "Failed attempts at a worker.", "worker", "kind")
@@ -41,12 +40,10 @@ class RequestMetrics(Observer):
         self._tenant_rejections = counter("tenant_rejections", "A tenant's refusals.", "tenant", "error_type")
         self._duration = histogram("request_duration_seconds", "From arrival to the last byte.")
         self._queue_wait = histogram("queue_wait_seconds", "Waiting for a slot, of requests that got one.")
-        self._first_token = histogram(
-            "time_to_first_token_seconds", "From arrival to a stream's first output."
-        )
-        self._per_token = histogram(
-            "time_per_output_token_seconds", "A stream's mean gap between tokens.", _SECONDS_PER_TOKEN
-        )
+        text = "From arrival to a stream's first output."
+        self._first_token = histogram("time_to_first_token_seconds", text)
+        text = "A stream's mean gap between tokens."
+        self._per_token = histogram("time_per_output_token_seconds", text, _SECONDS_PER_TOKEN)
         self._sample = sample
         self._zeroed: set[str] = set()
         self._workers: dict[str, None] = {}  # Those that have series, the longest gone first.

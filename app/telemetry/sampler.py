@@ -11,17 +11,14 @@ from app.admission.shedding import LoadShedder
 from app.cluster.peers import PeerReplicas
 from app.discovery.membership import Membership
 from app.protocol.endpoints import CHAT
-from app.runtime.clock import Clock
+from app.runtime import Clock, LiveSettings
 from app.runtime.reload import Reloader
-from app.runtime.settings import LiveSettings
 from app.settings import WorkerConfig
 from app.telemetry.snapshot import ModelSnapshot, NameView, Snapshot, WorkerPhase, WorkerSnapshot
 from app.tenants.registry import TenantRegistry
 from app.upstream.clients import WorkerClients
-from app.workers.capabilities import Capabilities
-from app.workers.capacity import CapacityPlanner
-from app.workers.fleet import Fleet, ModelPool
-from app.workers.worker import ResolvedConfig, Worker
+from app.workers import Capabilities, CapacityPlanner, Fleet, ModelPool, Worker
+from app.workers.worker import ResolvedConfig
 
 
 @dataclass(frozen=True, slots=True)

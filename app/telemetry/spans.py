@@ -22,7 +22,7 @@ from app.accounting.ledger import Observer
 from app.accounting.record import UNKNOWN_MODEL, AttemptRecord, Record
 from app.errors import GatewayError, kind_of
 from app.protocol.endpoints import ALL_ENDPOINTS
-from app.runtime.clock import Clock
+from app.runtime import Clock
 
 LAST_EXPORT = 2.0  # A dead collector must not hold up the exit.
 

@@ -7,19 +7,15 @@ from typing import TYPE_CHECKING
 
 from fastapi.telemetry import TelemetryConfig
 
-from app.runtime.clock import Clock
+from app.runtime import Clock
 
 if TYPE_CHECKING:
     from app.telemetry.spans import Spans
 
 # FastAPI would trace probes and scrapes, and never sees an inference request.
-NO_FASTAPI_TELEMETRY: TelemetryConfig = {
-    "tracing": False,
-    "metrics": False,
-    "logs": False,
-    "operation_spans": False,
-    "auto_configure": False,
-}
+NO_FASTAPI_TELEMETRY = TelemetryConfig(
+    tracing=False, metrics=False, logs=False, operation_spans=False, auto_configure=False
+)
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 log = logging.getLogger("tidegate")

@@ -7,8 +7,7 @@ import secrets
 from pydantic import SecretStr
 
 from app.errors import InvalidApiKey
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 from app.tenants.tenant import Tenant
 
 ANONYMOUS = "anonymous"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from app.accounting.record import Record
 from app.errors import RateLimited
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.settings import TenantConfig
 from app.tenants.bucket import TokenBucket
 

@@ -10,14 +10,14 @@ import httpx
 
 from app.protocol import fastjson
 from app.protocol.request import WorkerRequest
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.settings import Settings
 from app.upstream.connection import Connection, Headers, HttpRequest
 from app.upstream.native import NativeConnection
 from app.upstream.pool import ConnectionPool
 from app.upstream.reply import Reply
 from app.upstream.stock import Closing, StockConnection, proxy_for
-from app.workers.worker import Worker
+from app.workers import Worker
 
 _HEADERS = (b"accept-encoding", b"identity"), (b"user-agent", b"tidegate")
 _MAX_SIDE_REPLY_BYTES = 64 * 2**20

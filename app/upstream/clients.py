@@ -7,11 +7,9 @@ from pathlib import Path
 
 import httpx
 
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 from app.upstream.client import WorkerClient
-from app.workers.fleet import Fleet
-from app.workers.worker import Worker
+from app.workers import Fleet, Worker
 
 log = logging.getLogger("tidegate")
 

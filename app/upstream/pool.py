@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import httpx
 
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.upstream.connection import Connection, HttpRequest
 from app.upstream.reply import Reply, translate
 

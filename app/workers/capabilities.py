@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.workers.fleet import Fleet
 from app.workers.worker import Worker
 

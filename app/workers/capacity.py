@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 from app.runtime.signal import Signal
 from app.workers.fleet import Fleet
 from app.workers.worker import Capacity, Worker

@@ -2,7 +2,7 @@
 
 import logging
 
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.workers.breaker import CircuitBreaker
 from app.workers.fleet import Fleet
 from app.workers.worker import EngineInfo, Worker

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Callable
 
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.workers.fleet import Fleet
 
 SPARE = 128  # Probes, scrapes, logs and the listener.

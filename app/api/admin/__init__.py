@@ -9,10 +9,10 @@ from app.api.admin.overview import add_overview_routes
 from app.api.admin.workers import add_worker_routes
 from app.discovery.membership import Membership
 from app.errors import NotFound
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.telemetry.activity import RecentActivity
 from app.telemetry.snapshot import Sample
-from app.workers.fleet import Fleet
+from app.workers import Fleet
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 

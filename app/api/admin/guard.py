@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 
 from app.api.headers import bearer_key
 from app.errors import InvalidApiKey, NotFound
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 
 _JSON = (b"content-type", b"application/json")
 

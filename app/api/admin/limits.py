@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, create_model
 
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 from app.settings import Settings
 
 LIMITS = (
@@ -14,11 +14,8 @@ LIMITS = (
     *("kv_cache_threshold", "engine_queue_threshold", "migration_limit", "response_timeout", "stall_timeout"),
 )
 
-_FIELDS: dict[str, Any] = {
-    name: (field.rebuild_annotation(), field.default)
-    for name, field in Settings.model_fields.items()
-    if name in LIMITS
-}
+_KNOWN = {name: field for name, field in Settings.model_fields.items() if name in LIMITS}
+_FIELDS: dict[str, Any] = {name: (f.rebuild_annotation(), f.default) for name, f in _KNOWN.items()}
 Limits = create_model("Limits", __config__=ConfigDict(extra="forbid"), **_FIELDS)
 
 log = logging.getLogger("tidegate")

@@ -11,8 +11,8 @@ from app.discovery.membership import Membership
 from app.errors import InvalidRequest, NotFound
 from app.settings import WorkerConfig
 from app.telemetry.snapshot import NameView, Sample, Snapshot, WorkerView
-from app.workers.fleet import Fleet
-from app.workers.worker import ResolvedConfig, Worker
+from app.workers import Fleet, Worker
+from app.workers.worker import ResolvedConfig
 
 log = logging.getLogger("tidegate")
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from app.errors import NotFound
-from app.runtime.settings import LiveSettings
+from app.runtime import LiveSettings
 
 _PAGE, _DEMO_SCRIPT = "index.html", "demo.js"
 # Not from `mimetypes`, which on some systems gives scripts a type that browsers refuse to run.

@@ -18,10 +18,8 @@ from types import FrameType
 import uvicorn
 
 from app.errors import NoWorkerAvailable
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings, Ticker
 from app.runtime.tasks import wait_until
-from app.runtime.ticker import Ticker
 
 STRAGGLERS = 0.25  # For a request that is on its way over a connection that is already open.
 ERROR_DELIVERY = 1.5  # For the error events to reach their clients.

@@ -21,12 +21,11 @@ from app.discovery.membership import Membership
 from app.discovery.probes import ProbeFailed, probe
 from app.errors import GatewayError
 from app.protocol.endpoints import CHAT, COMPLETIONS
-from app.runtime.clock import Clock
-from app.runtime.settings import LiveSettings
+from app.runtime import Clock, LiveSettings
 from app.settings import Settings
 from app.upstream.client import WorkerClient
-from app.workers.fleet import Fleet
-from app.workers.worker import EngineInfo, Worker
+from app.workers import Fleet, Worker
+from app.workers.worker import EngineInfo
 
 LISTING_TIMEOUT = 10.0
 MOST_MODELS = 8

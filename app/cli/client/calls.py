@@ -18,7 +18,7 @@ from app.errors import ConnectRefused, Disconnected, GatewayError, MalformedRepl
 from app.protocol import fastjson
 from app.protocol.replies import MAX_REPLY_BYTES
 from app.protocol.sse import Framer
-from app.runtime.clock import Clock
+from app.runtime import Clock
 from app.settings.addresses import worker_address
 from app.upstream.connection import Connection, HttpRequest
 from app.upstream.native import NativeConnection
