@@ -82,7 +82,7 @@ def _marks(size: int, step: int) -> list[int]:
 
 @lru_cache(maxsize=4096)
 def _round_marks(end: int, step: int) -> list[int]:
-    marks: set[int] = set()
+    marks = {1 << end.bit_length() - 3} if step == FINEST_IN_TEXT else set()  # For a text that has tripled.
     while step <= end:
         top = end - end % step
         marks.update((top, top - step, top - 2 * step))

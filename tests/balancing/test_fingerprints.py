@@ -21,6 +21,11 @@ def test_a_text_that_has_grown_finds_the_end_of_its_shorter_self(size, data):
     assert size - FINEST_IN_TEXT < name >> 32 <= size
 
 
+def test_a_text_that_has_tripled_shares_a_name_with_its_shorter_self():
+    for size in range(SHORTEST, 3000):
+        assert set(fingerprints(1, [TEXT[:size]])) & set(fingerprints(1, [TEXT[: 3 * size]])), size
+
+
 def test_prompts_that_start_differently_or_name_another_model_share_nothing():
     names = set(fingerprints(1, [TEXT[:5000], TEXT[:100]]))
     assert names.isdisjoint(fingerprints(1, [memoryview(b"!" + TEXT[1:5000].tobytes()), TEXT[:100]]))
