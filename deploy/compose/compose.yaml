@@ -36,7 +36,7 @@ services:
       gateway-1: {condition: service_healthy}
       gateway-2: {condition: service_healthy}
 
-  # Two services, not two replicas of one, so that they can be replaced in turn.
+  # Two services, not two replicas of one, so that they can be replaced one at a time.
   gateway-1: *gateway
   gateway-2: *gateway
 
@@ -48,7 +48,7 @@ services:
     deploy:
       replicas: 3
 
-  # It holds only expiring leases, so nothing is saved.
+  # Redis holds only expiring leases, so nothing is saved.
   redis:
     image: redis:7.4.12-alpine
     command: [redis-server, --save, "", --appendonly, "no"]

@@ -5,10 +5,10 @@ global:
 rule_files: [rules.yml]
 
 scrape_configs:
-  # Each replica counts for itself, so scrape each one and never the balancer.
+  # Each replica has its own metrics, so scrape each one and never the balancer.
   - job_name: tidegate
     static_configs:
       - targets: ["gateway-1:8800", "gateway-2:8800"]
-        # The rules and the dashboard keep fleets apart by this label, which Kubernetes sets by itself.
+        # The rules and the dashboard keep deployments apart by this label, which Kubernetes sets by itself.
         labels:
           namespace: tidegate

@@ -1,5 +1,5 @@
 # promtool test rules deploy/prometheus/rules.test.yml
-# Each alert is shown quiet before its time and firing after it, beside a look-alike that must not fire.
+# Each alert must be quiet before its delay has passed and fire afterwards, and a similar case must not fire.
 rule_files: [rules.yml]
 evaluation_interval: 30s
 

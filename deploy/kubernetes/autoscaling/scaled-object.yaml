@@ -5,7 +5,7 @@ metadata:
 spec:
   scaleTargetRef:
     name: tidegate-workers
-  # Two, so that a stream has somewhere to continue.
+  # At least two, so that a broken stream can continue on another worker.
   minReplicaCount: 2
   maxReplicaCount: 8
   advanced:
@@ -28,5 +28,5 @@ spec:
         query: sum(namespace_model:tidegate_demand_slots:avg2m{namespace="tidegate"})
         # Slots of demand for each worker: three quarters of worker_concurrency.
         threshold: "48"
-        # No data must hold the fleet as it is, not count as no demand.
+        # When the query has no data, keep the workers as they are instead of reading it as zero demand.
         ignoreNullValues: "false"

@@ -8,7 +8,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: tidegate
 ---
-# Gateways run out of CPU, not of slots. Demand scales the workers: see ../autoscaling.
+# Gateways run out of CPU, not of slots. The workers scale on demand instead: see ../autoscaling.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

@@ -63,7 +63,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 3
-          # Patient, because a restart takes every stream with it.
+          # Slow to fail, because a restart cuts every stream.
           livenessProbe:
             httpGet: {path: /live, port: http}
             periodSeconds: 10
@@ -90,7 +90,7 @@ spec:
           secret:
             secretName: tidegate
 ---
-# It reaches every route. An Ingress or HTTPRoute in front of it should pass /v1/ only.
+# This Service exposes every route. An Ingress or HTTPRoute in front of it should pass /v1/ only.
 apiVersion: v1
 kind: Service
 metadata:

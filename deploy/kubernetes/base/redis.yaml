@@ -1,11 +1,11 @@
-# It holds only expiring leases, and the gateways serve without it, so one pod with no disk is enough.
+# Redis holds only expiring leases, and the gateways serve without it, so one pod with no disk is enough.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: tidegate-redis
 spec:
   replicas: 1
-  # Two at once would each hand out every slot.
+  # Two Redis pods at once would each give the gateways every slot.
   strategy:
     type: Recreate
   selector:

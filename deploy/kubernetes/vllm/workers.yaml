@@ -5,7 +5,7 @@ metadata:
 spec:
   # No `replicas`: the ScaledObject owns it.
   progressDeadlineSeconds: 2400
-  # One at a time, with no need for a spare GPU.
+  # Replace one pod at a time, so that no spare GPU is needed.
   strategy:
     rollingUpdate:
       maxSurge: 0
