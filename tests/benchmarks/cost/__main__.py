@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import gc
 import os
+import random
 import resource
 import statistics
 from collections import defaultdict
@@ -29,19 +30,24 @@ SPARE_FILES = 100  # Listeners, probes and the like.
 
 
 def spread(values):
-    return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
+    digits = int(statistics.median(values) < 50)
+    return f"{statistics.median(values):.{digits}f} ({min(values):.0f} to {max(values):.0f})"
 
 
 async def compare(urls, options):
-    figures = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as stack:
         running = {name: stack.enter_context(PROXIES[name](urls)) for name in options.only or PROXIES}
         if options.python:
             running["Tidegate on --python"] = stack.enter_context(
                 proxies.tidegate(urls, python=options.python)
             )
+        if options.baseline:
+            running[f"Tidegate {options.baseline}"] = stack.enter_context(
+                proxies.tidegate_at(options.baseline, urls)
+            )
+        figures = {name: defaultdict(list) for name in running}
         for _ in range(options.rounds):  # Interleaved, so that a noisy minute is everyone's.
-            for name, proxy in running.items():
+            for name, proxy in random.sample(list(running.items()), len(running)):
                 mine = figures[name]
                 mine["request"].append(await measures.unary(proxy, options.seconds))
                 cost, gap = await measures.tokens(proxy, options.seconds)
@@ -124,6 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--only", action="append", choices=PROXIES, help="compare only these")
     parser.add_argument("--python", help="also compare this interpreter, which has the dependencies")
+    parser.add_argument("--baseline", metavar="COMMIT", help="also compare the gateway of this commit")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     os.sched_setaffinity(0, {proxies.LOAD_CORE})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.processes import HOST, free_ports, gateway, process
+from tests.benchmarks.processes import HOST, ROOT, free_ports, gateway, process
 from tests.deployment.redis_server import RedisServer
 
 PROXY_CORE, LOAD_CORE = 0, 1
@@ -52,6 +52,16 @@ def workers():
 
 def tidegate(urls, **settings):
     return gateway(urls, core=PROXY_CORE, **settings)
+
+
+@contextlib.contextmanager
+def tidegate_at(commit, urls):
+    """That commit's source, with the packages that are installed now."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = subprocess.check_output(["git", "archive", commit, "app"], cwd=ROOT)
+        subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
+        with tidegate(urls, env={"PYTHONPATH": folder}) as started:
+            yield started
 
 
 @contextlib.contextmanager
