@@ -148,7 +148,7 @@ class Gateway:
         app.dispatch_directly(handlers, configured.cors_origins)
         app.include_router(model_routes(catalog, tenants))
         app.include_router(probe_routes(fleet, shutdown.is_ready, load_report))
-        if activity:
+        if activity:  # There is an admin key.
             app.include_router(admin_routes(fleet, membership, activity, sample, settings))
             app.include_router(console_routes(settings, demo=demo))
         metrics.expose(app)

@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,9 @@ from tests.harness.worker import FakeWorker
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C. The commands that tests start and interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

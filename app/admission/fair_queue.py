@@ -43,7 +43,7 @@ class TenantQueue:
 
 @dataclass(slots=True)
 class _PriorityClass:
-    virtual_time: float = 0.0  # The tokens that the latest to be served had had.
+    virtual_time: float = 0.0  # The highest `served` of any queue, at the moment that it was served.
     passed_over_since: float | None = None  # It has had waiters, and only more urgent ones were served.
     queues: int = 0
     weight: float = 0.0

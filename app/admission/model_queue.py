@@ -5,12 +5,13 @@ from itertools import islice
 
 from app.admission.fair_queue import FairQueue, TenantQueue
 from app.admission.permit import Permit, SlotRequest
+from app.admission.retry_after import RetryAfterPacer
 from app.admission.wait_estimator import WaitEstimator
 from app.errors import ResourceExhausted
 from app.workers import ModelPool, Worker
 
 LOOK_AHEAD = 32  # Waiters searched for one whose prefix the free worker has.
-CLEARLY = 1.25
+DEADLINE_MARGIN = 1.25
 LAST_CHANCE = 1.0  # So near its deadline, a request loses little by waiting it out.
 
 
@@ -21,6 +22,7 @@ class ModelQueue:
         self.retrying: OrderedDict[Permit, None] = OrderedDict()  # Already admitted, so served first.
         self.waiting = FairQueue()
         self.estimator = WaitEstimator()
+        self.pacer = RetryAfterPacer()
         self.rejections = 0
 
     @property
@@ -36,10 +38,10 @@ class ModelQueue:
                     return permit, eligible
             for permit in self.waiting:
                 if eligible := permit.eligible_among(free):
-                    return self._in_place_of(permit, free) or (permit, eligible)
+                    return self._better_match(permit, free) or (permit, eligible)
         return None
 
-    def _in_place_of(self, first: Permit, free: list[Worker]) -> tuple[Permit, list[Worker]] | None:
+    def _better_match(self, first: Permit, free: list[Worker]) -> tuple[Permit, list[Worker]] | None:
         """A request that loses nothing on a free worker, if `first` has its prefix on a full one.
 
         Otherwise a queue would scatter every conversation, just when prefill can least be afforded. Only
@@ -49,17 +51,17 @@ class ModelQueue:
         home = _home(first)
         if home is None or home in free or not home.capacity.limit:
             return None
-        latest, homeless = first.since + self.estimator.service_time, None
+        latest, uncached = first.since + self.estimator.service_time, None
         for permit in islice(self.waiting.queue_for(first.request).permits, LOOK_AHEAD):
             if permit.since >= latest:
                 break
             if permit.eligible is None:
                 home = _home(permit)
                 if home is None:
-                    homeless = homeless or permit
+                    uncached = uncached or permit
                 elif home in free:
                     return permit, free
-        return (homeless, free) if homeless else None
+        return (uncached, free) if uncached else None
 
     def expected_wait(self, own: TenantQueue | None, now: float) -> float:
         """For a request that joins its tenant's queue now, or else the very end of the line."""
@@ -83,7 +85,7 @@ class ModelQueue:
             return None
         own, permit = last
         wait = self.expected_wait(own, now) - service / len(self.running)  # That counts the permit itself.
-        return permit if wait > CLEARLY * (permit.deadline - now) > CLEARLY * LAST_CHANCE else None
+        return permit if wait / DEADLINE_MARGIN > permit.deadline - now > LAST_CHANCE else None
 
     def reject(self, reason: str, request: SlotRequest | None, now: float) -> ResourceExhausted:
         self.rejections += 1
@@ -99,7 +101,7 @@ class ModelQueue:
             wait = service * (0.5 + len(self.waiting) / slots)
         elif not self.running:
             wait = 1.0  # The slots are taken by others, whose progress we cannot see.
-        return self.estimator.retry_hint(own, wait, service / slots, now)
+        return self.pacer.hint(own, wait, service / slots, self.estimator.service_time, now)
 
 
 def _home(permit: Permit) -> Worker | None:

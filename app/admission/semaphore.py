@@ -91,9 +91,9 @@ class AdmissionSemaphore:
         if permit.worker is not None:
             return
         if permit.has_no_worker:
-            self._refuse(permit, _no_worker())
+            self._fail_waiter(permit, _no_worker())
         elif to.needs_queue_room and len(queue.retrying) > self._shedder.queue_size(queue.pool):
-            self._refuse(permit, self.exhausted(queue.pool, "Every worker is busy."))
+            self._fail_waiter(permit, self.exhausted(queue.pool, "Every worker is busy."))
 
     def reserve(self, pool: ModelPool, eligible: Eligible) -> bool:
         """Set a free slot aside, until the next tick, so that evicted requests do not all count on it."""
@@ -123,18 +123,18 @@ class AdmissionSemaphore:
         if self._backlogged:
             self._dispatch()
         if not queue.running:
-            queue.estimator.note_idle()
+            queue.pacer.note_idle()
 
     def expire(self, permit: Permit) -> None:
         if permit.worker is not None or permit.refusal is not None or permit.released:
             return
         if permit.has_no_worker:
-            self._refuse(permit, _no_worker())
+            self._fail_waiter(permit, _no_worker())
         else:
             self._reject(permit, f"No slot became free within {permit.deadline - permit.since:.3g} s.")
 
     def tick(self) -> None:
-        """Requests are let in on an estimate, and before the first answer on none. Some were mistakes."""
+        """Ends the reservations, and rejects the waiters that are now expected to miss their deadline."""
         while self._reserved:
             self._reserved.pop().load.reserved = 0
         self._follow_capacity()  # Which workers a request may have can change with time alone.
@@ -195,9 +195,9 @@ class AdmissionSemaphore:
             queue.waiting.discard(queue.waiting.queue_for(permit.request), permit)
 
     def _reject(self, permit: Permit, reason: str) -> None:
-        self._refuse(permit, self.queue(permit.pool).reject(reason, permit.request, self._clock.now()))
+        self._fail_waiter(permit, self.queue(permit.pool).reject(reason, permit.request, self._clock.now()))
 
-    def _refuse(self, permit: Permit, refusal: GatewayError) -> None:
+    def _fail_waiter(self, permit: Permit, refusal: GatewayError) -> None:
         self._withdraw(self.queue(permit.pool), permit)
         permit.refusal = refusal
         permit.wake()
@@ -208,7 +208,7 @@ class AdmissionSemaphore:
         for queue in list(self._backlogged):
             for permit in [*queue.retrying] if queue.pool.serving else [*queue.retrying, *queue.waiting]:
                 if permit.has_no_worker:
-                    self._refuse(permit, _no_worker())
+                    self._fail_waiter(permit, _no_worker())
 
 
 def _no_worker() -> NoWorkerAvailable:

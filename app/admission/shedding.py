@@ -12,15 +12,15 @@ SMALLEST_DEFAULT_QUEUE = 64
 BORROWING_TIME = 1.0
 
 
-class OtherReplicas(Protocol):
+class SlotLender(Protocol):
     def borrow(self, pool: ModelPool) -> int:
-        """Start to get more of the model's slots. Returns about how many no replica is using."""
+        """Start to get more of the model's slots from other replicas. Returns about how many are unused."""
 
 
 class LoadShedder:
-    def __init__(self, settings: LiveSettings, others: OtherReplicas | None = None) -> None:
+    def __init__(self, settings: LiveSettings, lender: SlotLender | None = None) -> None:
         self._settings = settings
-        self._others = others
+        self._lender = lender
 
     def queue_size(self, pool: ModelPool) -> int:
         size = self._settings.current.queue_size
@@ -34,7 +34,7 @@ class LoadShedder:
         timeout, size = settings.queue_timeout, self.queue_size(pool)
         if all(now < worker.health.pressure_until for worker in pool.serving):
             raise queue.reject("Every worker reports that it is full.", request, now)
-        if self._others and len(waiting) < self._others.borrow(pool):  # Only our share is full.
+        if self._lender and len(waiting) < self._lender.borrow(pool):  # Only our share is full.
             return max(timeout if len(waiting) < size else 0.0, BORROWING_TIME), None
         if len(waiting) >= size:  # Nobody is refused for want of a slot that one of our probes has.
             size += sum([worker.load.probes for worker in pool.serving])

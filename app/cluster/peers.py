@@ -40,7 +40,7 @@ class PeerReplicas:
         return {replica: other.leases[resource] for replica, other in others if resource in other.leases}
 
     def are_short_of(self, resource: str) -> bool:
-        return any(lease.ask > lease.held < lease.need for lease in self.leases(resource).values())
+        return any(lease.held < min(lease.ask, lease.need) for lease in self.leases(resource).values())
 
     def _used_anywhere(self, resource: str) -> int:
         elsewhere = sum([lease.using for lease in self.leases(resource).values()])

@@ -72,7 +72,7 @@ class Replica:
                 await self._exchange()
             except Exception:  # Stopping would leave this replica with slots that Redis gives to others.
                 log.exception("sharing slots failed unexpectedly")
-                self._out_of_touch("an internal error")
+                self._sync_failed("an internal error")
 
     async def _exchange(self) -> None:
         self._peers.sync_now.clear()
@@ -84,11 +84,11 @@ class Replica:
         self._sequence += 1
         state = ReplicaState(self._sequence, leases, self._limits.report(sent))
         try:
-            cluster = await self._store.exchange(state, announce=self._is_news(leases))
+            cluster = await self._store.exchange(state, announce=self._should_notify_peers(leases))
         except StoreUnreachable as error:
-            self._out_of_touch(str(error))
+            self._sync_failed(str(error))
         else:
-            self._in_touch(cluster, sent)
+            self._synced(cluster, sent)
 
     def _plan(self, now: float) -> dict[str, SlotLease]:
         leases = self._demand.current(now)
@@ -101,7 +101,7 @@ class Replica:
                 lease.ask = equal_share(lease.total, [me, *self._peers.ids], me, name)
         return leases
 
-    def _is_news(self, leases: dict[str, SlotLease]) -> bool:
+    def _should_notify_peers(self, leases: dict[str, SlotLease]) -> bool:
         """This replica has newly run short, or is giving back what another is short of."""
         for name, lease in leases.items():
             before = self._peers.state.mine.leases.get(name)
@@ -111,7 +111,7 @@ class Replica:
                 return True
         return False
 
-    def _in_touch(self, cluster: ClusterState, sent: float) -> None:
+    def _synced(self, cluster: ClusterState, sent: float) -> None:
         now = self._clock.now()
         if not self._peers.connected:
             log.info("sharing slots through Redis", extra={"replicas": len(cluster.others) + 1})
@@ -132,7 +132,7 @@ class Replica:
                 self._peers.sync_now.set()
         self._capacity.set_shares(shares)
 
-    def _out_of_touch(self, cause: str) -> None:
+    def _sync_failed(self, cause: str) -> None:
         now = self._clock.now()
         self._peers.connected = False
         if not self._warned:

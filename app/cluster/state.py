@@ -12,8 +12,8 @@ class SlotLease(msgspec.Struct, gc=False):
 
     total: int
     using: int
-    need: int
-    ask: int
+    need: int  # With the requests that are waiting.
+    ask: int  # Its fair share, which it asks Redis for.
     held: int = 0  # Set by Redis. All replicas' together exceed `total` only if they were cut off.
 
 
@@ -27,7 +27,7 @@ class TenantUsage(msgspec.Struct, gc=False):
 
 class ReplicaState(msgspec.Struct):
     sequence: int
-    leases: dict[str, SlotLease] = msgspec.field(default_factory=dict, name="stakes")
+    leases: dict[str, SlotLease] = msgspec.field(default_factory=dict, name="stakes")  # As it is stored.
     tenants: dict[str, TenantUsage] = {}
     expires: float = 0.0  # Set by Redis, by its own clock.
 

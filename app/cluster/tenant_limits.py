@@ -56,7 +56,7 @@ class SharedTenantLimits:
             return 0.0
         if self._seen is None:  # Its total covers a time that we know nothing of, so take its level.
             return max(0.0, bucket.level(now) - level)
-        if replica not in self._seen:  # It is new or back, and most of what it lacks we lack too.
+        if replica not in self._seen:  # It is new or back: charge only the gap between the two levels.
             return max(0.0, min(usage.spent[unit], bucket.level(now) - level))
         before = self._seen[replica].get(tenant)
         return usage.spent[unit] - (before.spent[unit] if before else 0)

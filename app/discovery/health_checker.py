@@ -61,7 +61,7 @@ class HealthChecker:
 
     async def _check(self, client: WorkerClient, known: EngineInfo | None) -> None:
         self._health.probe_passed(client.worker, await probe(client, known))
-        (kv_used, queued), settings = await engine_load(client) or (0, 0), self._settings.current
+        (kv_used, queued), settings = await engine_load(client), self._settings.current
         full = min(1.0, kv_used) > settings.kv_cache_threshold or queued > settings.engine_queue_threshold
         valid_for = FRESH_INTERVALS * max(settings.health_interval, 1.0)
         self._health.note_pressure(client.worker, full=full, valid_for=valid_for)

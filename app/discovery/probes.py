@@ -1,6 +1,7 @@
 """One probe of a worker: its engine, its health, its models, and how full it says it is."""
 
 import asyncio
+import contextlib
 import math
 import re
 from typing import Any
@@ -45,19 +46,16 @@ async def probe(client: WorkerClient, last: EngineInfo | None) -> EngineInfo:
     return EngineInfo(dialect, owner, models, slots, loaded)
 
 
-async def engine_load(client: WorkerClient) -> tuple[float, float] | None:
-    """The share of its KV cache in use and the length of its own queue, if it publishes them."""
+async def engine_load(client: WorkerClient) -> tuple[float, float]:
+    """The share of its KV cache in use and the length of its own queue, or zeros if it does not say."""
     dialect = client.worker.engine.dialect
-    if not dialect.queue_metric:
-        return None
-    try:
-        async with asyncio.timeout(PROBE_TIMEOUT):
-            status, text = await client.probe("/metrics")
-    except (WorkerFault, TimeoutError):
-        return None
-    if status != 200:
-        return None
-    return max(_gauge(text, name) for name in dialect.kv_metrics), _gauge(text, dialect.queue_metric)
+    if dialect.queue_metric:
+        with contextlib.suppress(WorkerFault, TimeoutError):
+            async with asyncio.timeout(PROBE_TIMEOUT):
+                status, text = await client.probe("/metrics")
+            if status == 200:
+                return max(_gauge(text, kv) for kv in dialect.kv_metrics), _gauge(text, dialect.queue_metric)
+    return 0, 0
 
 
 def _gauge(text: bytes, name: str) -> float:

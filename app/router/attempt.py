@@ -28,7 +28,7 @@ class Attempt:
     _attribution: FailureAttribution
     _settings: LiveSettings
     _clock: Clock
-    _suspected: bool = False
+    _probe_requested: bool = False
 
     def __post_init__(self) -> None:
         self._worker, self._record = self._upstream.worker, self._job.record.attempts[-1]
@@ -98,7 +98,7 @@ class Attempt:
         return None
 
     def _finish_at_limit(self, tokens: int) -> bytes:
-        assert isinstance(self._codec, ChunkCodec)  # Any other stream has an obstacle.
+        assert isinstance(self._codec, ChunkCodec)  # Only chats and completions are continued.
         self._job.record.output_tokens = tokens
         return self._codec.finish_at_limit(tokens)
 
@@ -115,9 +115,9 @@ class Attempt:
             self._scope.cancel(Stalled(f"The worker stopped answering for {silence:.3g} s."))
         elif silence >= settings.response_timeout:
             self._scope.cancel(ResponseTimeout(f"The worker did not answer within {silence:.3g} s."))
-        elif self._relay.has_output and not self._suspected:
-            self._suspected = True
-            self._attribution.suspect(worker)
+        elif self._relay.has_output and not self._probe_requested:
+            self._probe_requested = True
+            self._attribution.request_probe(worker)
 
     def _is_stalled(self, silence: float, stall_timeout: float) -> bool:
         health, retry, has_output = self._worker.health, self._retry, self._relay.has_output

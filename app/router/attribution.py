@@ -23,9 +23,9 @@ class FailureAttribution:
 
     def __exit__(self, *_: object) -> None:
         if len(self._suspects) == 1:
-            self.request_is_sound()
+            self.blame_earlier_workers()
 
-    def suspect(self, worker: Worker) -> None:
+    def request_probe(self, worker: Worker) -> None:
         """It has gone quiet, which a probe may explain."""
         self._health.request_probe(worker)
 
@@ -43,13 +43,12 @@ class FailureAttribution:
             else:
                 self._suspects.append((worker, began))
 
-    def request_is_sound(self) -> None:
-        """A worker has begun to answer it, so the earlier failures were their workers' own."""
+    def blame_earlier_workers(self) -> None:
+        """A worker has begun to answer the request, so the earlier failures were their workers' own."""
         while self._suspects:
             worker, began = self._suspects.pop()
             self._health.count_failure(worker, hash(self._request.body), began)
 
     def succeeded(self, worker: Worker, began: float) -> None:
-        if self._suspects:
-            self.request_is_sound()
+        self.blame_earlier_workers()
         self._health.count_success(worker, began)

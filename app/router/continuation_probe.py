@@ -20,11 +20,10 @@ from app.protocol.replies import ErrorInReply, Garbled
 from app.protocol.request import Request
 from app.protocol.transcript import Transcript
 from app.upstream.client import WorkerClient
-from app.upstream.failures import classify
+from app.upstream.failures import MAX_ERROR_BYTES, classify
 
 SAMPLE_TOKENS = 16
 FOLLOW_TOKENS = 4
-ERROR_BYTES = 64 * 1024
 TIMEOUT = 30.0
 
 # The second question is for a model whose first answer is too short, or too unsteady, to tell by.
@@ -90,7 +89,7 @@ async def _generate(access: WorkerAccess, request: Request, rest: Remainder | No
     async with access() as client, asyncio.timeout(TIMEOUT):
         with await client.send(sent, headers, keep_alive=False) as reply:
             if reply.status != 200:
-                error = classify(client, reply.status, await reply.read_into([], ERROR_BYTES), sent.body)
+                error = classify(client, reply.status, await reply.read_into([], MAX_ERROR_BYTES), sent.body)
                 if isinstance(error, RefusedByWorker | EndpointNotSupported):
                     return None
                 raise ProbeInconclusive

@@ -12,7 +12,7 @@ from app.protocol.transcript import Transcript
 from app.router.response_owners import ResponseOwners
 
 
-class ClientSocket(Protocol):
+class ChunkWriter(Protocol):
     """For the fast path: more of a stream that has begun, with no await."""
 
     @property
@@ -22,7 +22,7 @@ class ClientSocket(Protocol):
     def write_chunk(self, data: bytes) -> None: ...
 
 
-class Client(Protocol):
+class ClientExchange(Protocol):
     """The caller's end of the request."""
 
     request_id: str
@@ -33,7 +33,7 @@ class Client(Protocol):
     at_worker: bool  # Heartbeats may start the response. While queued they may not.
 
     @property
-    def connection(self) -> ClientSocket | None: ...
+    def connection(self) -> ChunkWriter | None: ...
 
     def watch(self, record: Record) -> AbstractContextManager[object]:
         """Inside it, any await raises ClientGone or UploadStalled if the client leaves or stalls."""
@@ -46,10 +46,10 @@ class Client(Protocol):
 
 @dataclass(slots=True)
 class Job:
-    client: Client
+    client: ClientExchange
     request: Request
     record: Record
     slot_request: SlotRequest
     transcript: Transcript
-    reference: str | None  # The stored response that it needs, which ties it to one worker.
+    stored_id: str | None  # Of the stored response that it needs, which ties it to one worker.
     owners: ResponseOwners | None  # Where to note its own answer, if the worker will store it.

@@ -12,7 +12,7 @@ from app.protocol.prefill import obstacle_in
 from app.protocol.request import Request
 from app.protocol.stored import reference_in
 from app.protocol.transcript import Transcript
-from app.router.job import Client, Job
+from app.router.job import ClientExchange, Job
 from app.router.response_owners import ResponseOwners
 from app.runtime import LiveSettings
 from app.tenants.tenant import Tenant
@@ -25,11 +25,11 @@ class JobBuilder:
     owners: ResponseOwners
     settings: LiveSettings
 
-    async def build(self, client: Client, request: Request, tenant: Tenant, record: Record) -> Job:
+    async def build(self, client: ClientExchange, request: Request, tenant: Tenant, record: Record) -> Job:
         """Fills in the record's labels and workload."""
         record.stream = request.stream
-        reference = reference_in(request)
-        owner = await self.owners.find(reference, tenant.identity) if reference else None
+        stored_id = reference_in(request)
+        owner = await self.owners.find(stored_id, tenant.identity) if stored_id else None
         pool = self.catalog.resolve(request.model or (owner.model if owner else None), tenant)
         if tenant.models is not None and sum(name.lower() == "model" for name in request.fields) > 1:
             # Ollama reads member names in any case, and would serve whichever came last.
@@ -46,7 +46,7 @@ class JobBuilder:
         slot_request = SlotRequest(pool, tenant, priority, record, request.prompt.tokens, affinity, eligible)
         owners = self.owners if request.endpoint.stores and request.get("store") is not False else None
         transcript = Transcript(self._obstacle(request) if request.stream else None)
-        return Job(client, request, record, slot_request, transcript, reference, owners)
+        return Job(client, request, record, slot_request, transcript, stored_id, owners)
 
     def _obstacle(self, request: Request) -> str | None:
         if request.endpoint.stream != "choices":

@@ -13,7 +13,7 @@ from app.protocol.endpoints import Endpoint
 from app.router.attempt import Attempt
 from app.router.attribution import FailureAttribution
 from app.router.continuation import StreamContinuation
-from app.router.job import Client, Job
+from app.router.job import ClientExchange, Job
 from app.router.job_builder import JobBuilder
 from app.router.retry import RetryPolicy
 from app.router.retry_budget import RetryBudget
@@ -38,7 +38,7 @@ class Router:
     _clock: Clock
     _budgets: dict[ModelPool, RetryBudget] = field(default_factory=lambda: defaultdict(RetryBudget))
 
-    async def serve(self, client: Client, endpoint: Endpoint) -> None:
+    async def serve(self, client: ClientExchange, endpoint: Endpoint) -> None:
         """Answer the client, or raise what it is to be told. Either way the request is counted once."""
         with (
             self._ledger.open(client.request_id, endpoint.name) as record,
@@ -61,10 +61,10 @@ class Router:
         with FailureAttribution(job.request, self._health) as attribution:
             while True:
                 try:
-                    upstream = self._clients[await admission.wait(permit)]
-                    self._ledger.add_attempt(job.record, retry.begin_attempt(upstream.worker))
+                    worker = await admission.wait(permit)  # In the queue, unless a slot was free.
+                    self._ledger.add_attempt(job.record, retry.begin_attempt(worker))
                     codec = codec_for(job.request, pool.model, job.transcript)
-                    attempt = Attempt(job, codec, upstream, retry, attribution, settings, clock)
+                    attempt = Attempt(job, codec, self._clients[worker], retry, attribution, settings, clock)
                     return await attempt.run(self._ticker)
                 except GatewayError as failure:
-                    admission.reassign(permit, retry.after(failure))
+                    admission.reassign(permit, retry.reassign_or_raise(failure))

@@ -8,16 +8,15 @@ from app.errors import Disconnected, GatewayError, MalformedReply, ResponseNotFo
 from app.protocol.codec import Codec
 from app.protocol.replies import ErrorInReply, Garbled, Usage
 from app.router.attribution import FailureAttribution
-from app.router.job import ClientSocket, Job
+from app.router.job import ChunkWriter, Job
 from app.router.response_owners import ResponseOwner
 from app.runtime import Clock
 from app.upstream.client import WorkerClient
 from app.upstream.connection import Tap
-from app.upstream.failures import classify, excerpt
+from app.upstream.failures import MAX_ERROR_BYTES, classify, excerpt
 from app.upstream.reply import Reply
 
 LINGER = 0.05  # For the end of the HTTP body after the last event, which lets the connection be kept.
-MAX_ERROR_BYTES = 2**20
 
 
 class ReplyRelay:
@@ -68,7 +67,7 @@ class ReplyRelay:
         finally:
             self._note_tokens(self._job.transcript.usage)
 
-    def _fast_path(self, socket: ClientSocket) -> Tap:
+    def _fast_path(self, socket: ChunkWriter) -> Tap:
         """Takes an ordinary token from one socket to the other without waking this task."""
         record, transcript, feed_token = self._job.record, self._job.transcript, self._codec.feed_token
         now = self._clock.now
@@ -95,7 +94,7 @@ class ReplyRelay:
                     self.has_output = True
                     job.record.first_output = job.record.first_output or self._clock.now()
                     self._note_stored()
-                    self._attribution.request_is_sound()
+                    self._attribution.blame_earlier_workers()
                 await job.client.send(out)
                 job.client.has_answer = self._codec.complete
                 if self.has_output:
@@ -107,14 +106,14 @@ class ReplyRelay:
         with contextlib.suppress(WorkerFault, TimeoutError):  # The status alone says enough.
             async with asyncio.timeout(self._upstream.connect_timeout):
                 await reply.read_into(chunks, MAX_ERROR_BYTES)
-        body, reference = b"".join(chunks), self._job.reference
-        if reply.status == 404 and reference and reference.encode(errors="replace") in body:
+        body, stored_id = b"".join(chunks), self._job.stored_id
+        if reply.status == 404 and stored_id and stored_id.encode(errors="replace") in body:
             return ResponseNotFound("The worker no longer holds this response.")
         return classify(self._upstream, reply.status, body, sent)
 
     def _excerpt(self, body: bytes, sent: bytes) -> str:
         """A stored response may quote an earlier prompt, which is not here to be masked."""
-        return "(withheld)" if self._job.reference else excerpt(self._upstream, body, sent)
+        return "(withheld)" if self._job.stored_id else excerpt(self._upstream, body, sent)
 
     def _note_stored(self) -> None:
         job, response_id = self._job, self._codec.response_id

@@ -45,10 +45,9 @@ class RetryPolicy:
         return AttemptRecord(worker.name, worker.config_url, engine, self._clock.now(), moved)
 
     def succeeded(self) -> None:
-        if self._spent:
-            self._budget.earn(self._spent)
+        self._budget.earn(self._spent)
 
-    def after(self, failure: errors.GatewayError) -> Reassignment:
+    def reassign_or_raise(self, failure: errors.GatewayError) -> Reassignment:
         """Where the request may go next. If nowhere, raises what the client is told."""
         settings, mid_answer = self._settings.current, self._job.transcript.outputs > 0
         if len(self._failures) == len(self._tried):  # It is admission's answer, not a worker's.
@@ -91,7 +90,7 @@ class RetryPolicy:
         if counts_as_move and self._moves >= settings.migration_limit:
             return "limit_reached" if settings.migration_limit else "disabled"
         others = [worker for worker in self._pool.serving if worker not in self._tried]
-        if not others or self._job.reference is not None:
+        if not others or self._job.stored_id is not None:
             return "no_worker"
         if all(self._eligible(worker) is False for worker in others):
             return "disabled" if settings.continuation == "off" else "unsupported"
@@ -107,13 +106,13 @@ class RetryPolicy:
             return False
         if self._job.transcript.outputs:
             return self.continuation.possible_on(worker)
-        # An open breaker is not worth waiting for, unless the worker that it yields to is going down.
+        # A worker whose breaker is open is worth waiting for only if the last one could not be reached.
         going_down = bool(self._failures) and isinstance(self._failures[-1], errors.ConnectFailed)
         is_open = worker.health.breaker.state(self._clock.now()) == "open"
         return worker.capacity.allowed > 0 or going_down or not is_open
 
     def _costs_a_retry(self, failure: errors.GatewayError) -> bool:
-        """Free are moves that add no load, and those of the requests that a worker had when it died."""
+        """A move is free if it adds no load, and once if the request was running when its worker died."""
         adds_no_load = isinstance(failure, errors.ConnectFailed | errors.WorkerBusy)
         if adds_no_load or not isinstance(failure, errors.WorkerFault):
             return False

@@ -5,7 +5,6 @@ Files are compared by content, which sees through a swapped symlink and needs no
 
 import asyncio
 import contextlib
-import hashlib
 import logging
 import signal
 import threading
@@ -83,7 +82,7 @@ class Reloader:
     def _check(self, new: Settings, seen: Contents) -> None:
         """What is left of a file that was cut short is often valid."""
         old = self._settings.configured
-        if new.config and seen.get(new.config) == _BLANK:
+        if new.config and seen.get(new.config) == b"":
             raise SettingsError(f"{new.config} is empty; write {{}} in it if that is meant")
         if old.workers and not new.workers:
             raise SettingsError("no worker would be left; name one, or restart if that is meant")
@@ -116,17 +115,10 @@ class Reloader:
         return [path for path in dict.fromkeys(named) if path is not None]
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content.strip()).digest()
-
-
-_BLANK = _digest(b"")
-
-
 def _contents(paths: list[Path]) -> Contents:
     contents: Contents = dict.fromkeys(paths)
     for path in paths:
         with contextlib.suppress(OSError):
             if path.is_file():  # Reading a pipe would wait for a writer.
-                contents[path] = _digest(path.read_bytes())
+                contents[path] = path.read_bytes().strip()
     return contents

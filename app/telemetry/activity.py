@@ -96,6 +96,4 @@ def _attempt(record: Record, attempt: AttemptRecord, now: float) -> dict[str, An
 
 
 def _cause(error: GatewayError | None) -> dict[str, str | None]:
-    if error is None:
-        return {"kind": None, "cause": None}
-    return {"kind": kind_of(error), "cause": error.summary}
+    return {"kind": kind_of(error) if error else None, "cause": error.summary if error else None}

@@ -57,7 +57,13 @@ class RequestMetrics(Observer):
             self._ended[record.model, record.endpoint, record.request_type, "success", ""] += 1
         else:
             self._count_error(record, error)
-        self._count_attempts(record)
+        for attempt in record.attempts:
+            if attempt.moved:
+                self._migrations[record.model, attempt.moved] += 1
+            if isinstance(attempt.error, WorkerFault):
+                if attempt.worker not in self._workers:
+                    self._note_workers(self._sample(), attempt.worker)
+                self._faults[attempt.worker, attempt.error.kind] += 1
         self._duration.observe(model, record.duration)
         if record.queue_wait is not None:
             self._queue_wait.observe(model, record.queue_wait)
@@ -85,15 +91,6 @@ class RequestMetrics(Observer):
             self._tenant_rejections[record.tenant, error.error_type] += 1
         if record.not_continued:
             self._not_continued[record.model, record.not_continued] += 1
-
-    def _count_attempts(self, record: Record) -> None:
-        for attempt in record.attempts:
-            if attempt.moved:
-                self._migrations[record.model, attempt.moved] += 1
-            if isinstance(attempt.error, WorkerFault):
-                if attempt.worker not in self._workers:
-                    self._note_workers(self._sample(), attempt.worker)
-                self._faults[attempt.worker, attempt.error.kind] += 1
 
     def start_at_zero(self, snapshot: Snapshot) -> None:
         """`increase()` cannot see the first tick of a series that was born with it."""

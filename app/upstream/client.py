@@ -54,12 +54,9 @@ class WorkerClient:
     def close(self) -> None:
         self.pool.close()
 
-    def is_configured_by(self, settings: Settings) -> bool:
-        return self._config is self.worker.config and self._settings is settings
-
     def configure(self, settings: Settings, tls: ssl.SSLContext) -> None:
-        config = self._config = self.worker.config
-        self._settings = settings
+        config = self.worker.config
+        self.configured_by = config, settings
         root = httpx.URL(self.worker.config_url)
         self._server_name = root.raw_host.decode()
         self._headers = [(b"host", root.netloc), *_HEADERS]

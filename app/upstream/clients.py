@@ -33,7 +33,7 @@ class WorkerClients(dict[Worker, WorkerClient]):
 
     def _follow_fleet(self) -> None:
         settings, workers = self._settings.current, self._fleet.workers.values()
-        if self._configured is not self._settings.configured:  # A reload reads the CA files again.
+        if reloaded := self._configured is not self._settings.configured:  # The CA files are read again.
             self._configured = self._settings.configured
             self._tls = {ca_file: tls for ca_file, tls in self._tls.items() if ca_file is None}
         for worker in self.keys() - set(workers):
@@ -42,7 +42,7 @@ class WorkerClients(dict[Worker, WorkerClient]):
             if worker not in self:
                 tls = self._tls_for(worker)
                 self[worker] = WorkerClient(worker, settings, tls, self._clock, self._closing)
-            elif not self[worker].is_configured_by(settings):
+            elif self[worker].configured_by != (worker.config, settings) or reloaded:
                 self[worker].configure(settings, self._tls_for(worker))
 
     def _tls_for(self, worker: Worker) -> ssl.SSLContext:

@@ -4,6 +4,7 @@ from app import errors
 from app.protocol.replies import ErrorBody, read_error
 from app.upstream.client import WorkerClient
 
+MAX_ERROR_BYTES = 2**20
 EXCERPT_BYTES = 300
 _MESSAGE_LENGTH = 2000
 _NOT_THE_CLIENTS_FAULT = (401, 403, 407, 408, 421, 424)  # 424 is how TGI reports a failed generation.

@@ -19,11 +19,9 @@ async def count_tokens(client: WorkerClient, model: str, text: str) -> int | Non
             status, reply = await client.ask(path, question)
     except (WorkerFault, TimeoutError):
         return None
-    if status != 200:
+    if status != 200 or not isinstance(reply, list | dict):
         return None
     if isinstance(reply, list):  # TGI always adds special tokens, which cover none of the text.
         return sum(isinstance(token, dict) and token.get("stop") != 0 for token in reply) or None
-    if not isinstance(reply, dict):
-        return None
     count = len(reply["tokens"]) if isinstance(reply.get("tokens"), list) else reply.get("count")
     return count if isinstance(count, int) and count > 0 else None
