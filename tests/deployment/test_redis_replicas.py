@@ -127,5 +127,7 @@ async def test_replicas_serve_through_an_outage_and_then_share_again(deployment,
             "each of two replicas may be one over its equal share"
         )
     assert deployment.outcomes(everyone) == {Outcome.OK, Outcome.REJECTED}
+    # Until the workers have seen the hang-ups, the last load would pass for the next.
+    await until(lambda: asyncio.to_thread(lambda: not any(deployment.stats("active"))))
     async with deployment.overloaded([first]):
         assert deployment.shares([first]) == [WORKERS * SLOTS]
