@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from functools import partial
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -36,6 +37,7 @@ def declare_inference_routes(
         app.add_api_route(
             endpoint.path,
             lambda: None,  # FastAPI only documents the route, and knows its method.
+            response_model=Any,
             methods=[endpoint.method],
             operation_id=endpoint.name,
             summary=endpoint.summary,

@@ -19,6 +19,7 @@ _ERROR_MEMBERS = {
 }
 _ERROR = {"type": "object", "required": ["message", "type"], "properties": _ERROR_MEMBERS}
 _BODY = {"schema": {"type": "object", "required": ["error"], "properties": {"error": _ERROR}}}
+_RESPONSE_ID = {"name": "response_id", "in": "path", "required": True, "schema": {"type": "string"}}
 _ERRORS = {
     "4XX": "The request, its key or its model is wrong, or its tenant is over a limit (429).",
     "502": "The workers failed.",
@@ -45,9 +46,7 @@ def openapi_for(endpoint: Endpoint) -> dict[str, Any]:
     if not endpoint.prompt_fields:
         return described | {
             "description": "Goes to the worker that holds the response, for the tenant that made it.",
-            "parameters": [
-                {"name": "response_id", "in": "path", "required": True, "schema": {"type": "string"}}
-            ],
+            "parameters": [_RESPONSE_ID],
         }
     return described | {
         "description": "The body reaches the worker untouched, so whatever its engine accepts works.",

@@ -8,10 +8,10 @@ Redis is reachable, the replicas together never exceed a worker's slots.
 """
 
 import asyncio
-import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -49,13 +49,12 @@ class Replica:
     _settling_until: float = 0.0
     _warned: bool = False
 
-    @contextlib.asynccontextmanager
+    @asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
-        self._fleet.changed.subscribe(self._peers.sync_now.set)
+        self._fleet.changed.subscribe(sync_now := self._peers.sync_now.set)
         await self._exchange()
-        async with in_background(self._run(), self._store.listen(self._peers.sync_now.set)):
+        async with aclosing(self._store), in_background(self._run(), self._store.listen(sync_now)):
             yield
-        await self._store.leave()
 
     async def _run(self) -> None:
         peers = self._peers

@@ -93,7 +93,8 @@ class RedisStore:
                             on_news()
             await asyncio.sleep(TIMEOUT)
 
-    async def leave(self) -> None:
+    async def aclose(self) -> None:
+        """Leaves the cluster, so that the others have its slots at once."""
         await asyncio.gather(*self._writes)
         with contextlib.suppress(*_FAILURES):
             async with asyncio.timeout(TIMEOUT):

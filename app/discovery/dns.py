@@ -38,9 +38,7 @@ class DnsWatcher:
         """Enters once each name has been looked up, or has had the connect timeout to answer."""
         known, timeout = self._membership, self._settings.current.connect_timeout
         async with task_per_key(self._fleet.changed, lambda: known.names, self._watch):
-            await wait_until(
-                lambda: known.names.keys() <= {*known.addresses, *known.lookup_problems}, timeout
-            )
+            await wait_until(lambda: {*known.names} <= {*known.addresses, *known.lookup_problems}, timeout)
             yield
 
     async def _watch(self, url: str) -> None:

@@ -29,7 +29,7 @@ class Codec:
     done = False  # The worker has said that nothing follows.
     response_id: str | None = None  # Under which the worker stores the answer, if it does.
     streaming = False  # The worker answers with events.
-    _size = _answer_bytes = 0
+    _size = 0
 
     def __init__(self, request: Request, model: str, transcript: Transcript) -> None:
         self.request = request
@@ -53,8 +53,7 @@ class Codec:
         self.streaming = content_type == sse.CONTENT_TYPE
 
     def feed(self, chunk: bytes) -> Iterable[bytes]:
-        if self.streaming:
-            raise Garbled("The worker answered with a stream that nobody asked for.", chunk)
+        self.done = self.streaming  # Then `finish` raises, and this much is enough for the log.
         self.buffered.append(chunk)
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
@@ -67,13 +66,15 @@ class Codec:
 
     def finish(self) -> bytes:
         body = b"".join(self.buffered)
+        if self.streaming:
+            raise Garbled("The worker answered with a stream that nobody asked for.", body)
         self.transcript.usage, self.response_id = read_unary(self.worker_endpoint, body)
-        self._answer_bytes = len(body)
+        self.buffered.clear()  # Or it would be held twice while it is sent.
         return body
 
     def estimated_output(self) -> int:
         """The answer's tokens, for when the worker reports none."""
-        request, estimate = self.request, self._answer_bytes // BYTES_PER_TOKEN
+        request, estimate = self.request, self._size // BYTES_PER_TOKEN
         if not request.endpoint.limit_fields:
             return 0
         return min(estimate, limit * request.choices) if (limit := request.output_limit) else estimate

@@ -30,6 +30,9 @@ class WorkerRequest:
 
 
 class Request:
+    wants_usage = False
+    background = False  # The client wants its response's id at once, to cancel it by.
+
     def __init__(self, endpoint: Endpoint, body: bytes) -> None:
         self.endpoint = endpoint
         self.target: str | None = None  # Its URL, if that is more than the endpoint's path.
@@ -42,11 +45,13 @@ class Request:
             raise InvalidRequest("`stream` must be true or false.", param="stream")
         self.model: str | None = model or None
         self.stream = bool(stream) and endpoint.stream is not None
-        options = self.get("stream_options") if self.stream and endpoint.stream == "choices" else None
-        self.wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        # The client wants its response's id at once, to cancel it by.
-        self.background = self.stream and endpoint.stream != "choices" and self.get("background") is True
         self.prompt: Prompt = read_prompt(self.fields, endpoint.prompt_fields)
+
+    def read_stream_options(self) -> None:
+        if self.endpoint.stream != "choices":
+            self.background = self.background or self.get("background") is True
+        elif isinstance(options := self.get("stream_options"), dict):
+            self.wants_usage = bool(options.get("include_usage"))
 
     def get(self, field: str) -> Any:
         raw = self.fields.get(field)

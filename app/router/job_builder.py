@@ -45,10 +45,11 @@ class JobBuilder:
         eligible = (lambda worker: worker.config.url == owner.worker_url) if owner else None
         slot_request = SlotRequest(pool, tenant, priority, record, request.prompt.tokens, affinity, eligible)
         owners = self.owners if request.endpoint.stores and request.get("store") is not False else None
-        transcript = Transcript(self._obstacle(request) if request.stream else None)
+        transcript = self._open_stream(request) if request.stream else Transcript(None)
         return Job(client, request, record, slot_request, transcript, stored_id, owners)
 
-    def _obstacle(self, request: Request) -> str | None:
+    def _open_stream(self, request: Request) -> Transcript:
+        request.read_stream_options()
         if request.endpoint.stream != "choices":
-            return "endpoint"
-        return obstacle_in(request) if self.settings.current.migration_limit else "disabled"
+            return Transcript("endpoint")
+        return Transcript(obstacle_in(request) if self.settings.current.migration_limit else "disabled")

@@ -31,6 +31,9 @@ class RetryPolicy:
     _had_free_move: bool = False
     _broken_by: errors.GatewayError | None = None  # What first cut the answer short.
 
+    def __post_init__(self) -> None:
+        self._budget.earn(PER_REQUEST)
+
     def begin_attempt(self, worker: Worker) -> AttemptRecord:
         mid_answer = self._job.transcript.outputs
         moved: MigrationType | None = None
@@ -38,8 +41,6 @@ class RetryPolicy:
             moved = "ongoing_request" if mid_answer else "new_request"
         if not mid_answer:
             self.continuation.author = worker
-        if not self._tried:
-            self._budget.earn(PER_REQUEST)
         self._tried.append(worker)
         engine = worker.engine.dialect.name
         return AttemptRecord(worker.name, worker.config_url, engine, self._clock.now(), moved)

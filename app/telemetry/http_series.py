@@ -22,9 +22,8 @@ class HttpSeries(Observer):
         self._received = Histogram(registry, "http_request_size_bytes", "Request bodies.", ("handler",))
         self._sent = Histogram(registry, "http_response_size_bytes", "Response bodies.", ("handler",))
         self._fine = Histogram(registry, "http_request_duration_highr_seconds", "Latency.", (), _FINE)
-        self._coarse = Histogram(
-            registry, "http_request_duration_seconds", "Latency by handler.", ("method", "handler"), _COARSE
-        )
+        name, labels = "http_request_duration_seconds", ("method", "handler")
+        self._coarse = Histogram(registry, name, "Latency by handler.", labels, _COARSE)
 
     def from_middleware(self, info: Info) -> None:
         method = info.method if info.method in _METHODS else "OTHER"

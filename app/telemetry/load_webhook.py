@@ -36,9 +36,11 @@ async def posting_load_reports(settings: LiveSettings, document: Callable[[], ob
             await post(LONGEST_POST)
             await asyncio.sleep(settings.current.load_report_interval)
 
-    async with in_background(keep_posting()):
-        yield
-    await post(LONGEST_LAST_POST)
+    try:
+        async with in_background(keep_posting()):
+            yield
+    finally:
+        await post(LONGEST_LAST_POST)
 
 
 async def _post(tls: ssl.SSLContext, url: str, document: object, timeout: float) -> str | None:

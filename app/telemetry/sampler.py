@@ -89,9 +89,7 @@ class Sampler:
             moving=worker.evicting and active > 0,
             breaker=health.breaker.state(now),
             problem=health.problem or None,
-            continues={
-                model: self.capabilities.continues(worker, model, CHAT.name) for model in worker.models
-            },
+            continues={name: self.capabilities.continues(worker, name, CHAT.name) for name in worker.models},
             up=health.up,
             share=self.capacity.share(config.url),
             connections={"active": len(connections.active), "idle": connections.idle},

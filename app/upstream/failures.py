@@ -86,7 +86,6 @@ def _unescaped(text: bytes) -> bytes:
     """A client and an engine need not agree on which characters to write as `\\uXXXX`."""
     if b"\\u" not in text:
         return text
-    halves = (
-        text.decode(errors="replace").encode("raw_unicode_escape").decode("raw_unicode_escape", "replace")
-    )
+    escaped = text.decode(errors="replace").encode("raw_unicode_escape")
+    halves = escaped.decode("raw_unicode_escape", "replace")
     return halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

@@ -28,8 +28,8 @@ class HealthTracker:
         health, known = worker.health, worker.engine
         if health.up and found == known and not health.strikes:
             return
-        same_engine = (known.dialect, known.models, known.slots) == (found.dialect, found.models, found.slots)
-        is_news = not (health.up and same_engine)
+        same_engine = (known.dialect, known.slots) == (found.dialect, found.slots)
+        is_news = not (health.up and same_engine and worker.models == found.models)
         health.generation += is_news or health.refusing
         if not health.up:
             health.breaker = CircuitBreaker()

@@ -22,7 +22,7 @@ from tests.benchmarks.figures import (
 from tests.benchmarks.processes import gateway
 
 NEIGHBOUR, FLOOD = 1, 10  # Requests, in multiples of capacity.
-WARM_UP, PATIENCE = 5, 15
+WARM_UP, TIME_LIMIT = 5, 15
 
 
 class Case(NamedTuple):
@@ -53,7 +53,7 @@ async def contest(case, front, full, given):
 
     async def tenant(key, load, scale, seed):
         records = []
-        async with Client(front.url, key, timeout=PATIENCE) as client:
+        async with Client(front.url, key, timeout=TIME_LIMIT) as client:
             calls = questions(seed, stream=False, scale=scale)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(given.seconds):

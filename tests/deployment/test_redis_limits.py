@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from app.main import create_app
+from app.settings import Settings
 from tests.deployment.redis_server import RedisServer
 from tests.harness.gateway import RESPONSES
 from tests.harness.waiting import until
@@ -138,6 +140,15 @@ async def test_a_gateway_that_starts_without_redis_serves_and_then_joins(redis, 
     assert (await gateway.scrape())("cluster_connected") == 0
     redis.start()
     await reports(gateway, "cluster_connected", 1)
+
+
+async def test_a_replica_that_is_stopped_by_force_still_gives_its_slots_back(redis):
+    app = create_app(Settings(redis_url=redis.url))
+    with pytest.raises(asyncio.CancelledError):
+        async with app.router.lifespan_context(app):
+            assert redis.client.hlen("tidegate:v1:replicas") == 1
+            raise asyncio.CancelledError
+    assert redis.client.hlen("tidegate:v1:replicas") == 0
 
 
 async def test_version_1_of_the_stored_state_is_read(redis, start_gateway, start_worker):

@@ -20,7 +20,7 @@ PROMPTS = [f"Tell me about harbour {n}." for n in range(5)]
 ANSWER = {"answer_tokens": 60, "prefill_speed": 0}
 SPEED = 20  # Tokens a second, so that an answer outlasts a restart's first steps.
 DRAIN = {"drain_delay": 4, "drain_timeout": 60}
-PATIENCE = 60
+TIME_LIMIT = 60
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -73,7 +73,7 @@ class Replaceable:
 
     async def restart(self):
         self.process.popen.terminate()
-        status = await asyncio.to_thread(self.process.popen.wait, PATIENCE)
+        status = await asyncio.to_thread(self.process.popen.wait, TIME_LIMIT)
         self.earlier_logs += self.process.log.read_text()
         self._stack.close()
         await self.__aenter__()
@@ -110,7 +110,7 @@ async def eventually(condition, *arguments):
         await asyncio.sleep(0.1)
         return await condition(*arguments)
 
-    await until(slowly, PATIENCE)
+    await until(slowly, TIME_LIMIT)
 
 
 async def is_streaming(worker):
@@ -149,7 +149,7 @@ async def restart_workers(workers, load):
         await worker.restart()  # The simulator cuts its streams on SIGTERM, as vLLM does.
         # A stream may move only twice, so let those that just have moved end before the next worker goes.
         goal = load.whole + CLIENTS
-        await until(lambda goal=goal: load.faults or load.whole >= goal, PATIENCE)
+        await until(lambda goal=goal: load.faults or load.whole >= goal, TIME_LIMIT)
 
 
 async def test_behind_haproxy_all_gateways_and_workers_restart_with_no_failed_or_damaged_answer(

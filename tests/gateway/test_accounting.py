@@ -75,6 +75,13 @@ async def test_the_log_line_says_who_what_where_and_how_long(start_worker, start
     assert 0 <= line["queue_wait"] <= line["time_to_first_token"] <= line["duration"]
 
 
+async def test_a_bad_stream_option_counts_under_the_requests_model(start_worker, start_gateway):
+    gateway = await start_gateway(await start_worker())
+    body = b'{"messages": [], "stream": true, "stream_options": {"a": "\xff"}}'
+    assert (await gateway.http.post(CHAT, content=body)).status_code == 400
+    assert (await gateway.settled())("requests_total", model="m", request_type="stream") == 1
+
+
 async def test_random_models_paths_and_methods_add_no_series(stack, start_worker, start_gateway):
     gateway, chance = await start_gateway(await start_worker()), random.Random(3)
     wire = await Wire.open(stack, gateway)
@@ -107,7 +114,7 @@ async def test_the_prefix_renames_our_series_and_alerts_counters_start_at_zero(s
     assert not [sample.name for sample in scrape.samples if sample.name.startswith("tidegate")]
 
 
-async def test_the_books_balance_at_every_scrape_under_load(start_worker, start_gateway):
+async def test_the_counts_balance_at_every_scrape_under_load(start_worker, start_gateway):
     gateway = await start_gateway(await start_worker(), worker_concurrency=2, queue_size=2)
 
     async def client(stream):

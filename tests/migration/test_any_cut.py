@@ -54,6 +54,7 @@ def attempt(request, transcript, rest=None):
 def relay(path, engines, cuts, write_size):
     """What the router does with the protocol's parts, without a socket."""
     request = Request(ENDPOINTS[path], json.dumps(BODIES[path] | WITH_USAGE).encode())
+    request.read_stream_options()
     transcript, rest, out = Transcript(None), None, b""
     for engine, cut in zip(engines, [*cuts, None], strict=False):
         codec, body = attempt(request, transcript, rest)

@@ -199,6 +199,17 @@ async def test_a_model_that_no_worker_serves_is_warned_of_once(start, start_work
     assert [record.model for record in logged(caplog, "no worker serves")] == ["mm", "n"]
 
 
+async def test_a_worker_that_is_given_another_model_is_not_taken_for_a_new_process(
+    start, config, start_worker
+):
+    worker = await start_worker()
+    gateway = await start(workers=[{"url": worker.url, "models": ["m"]}], health_interval=0.02)
+    [member] = gateway.parts.fleet.workers.values()
+    config.write_text(written(workers=[{"url": worker.url, "models": ["m", "n"]}], health_interval=0.02))
+    await until(lambda: member.engine.models == ("m", "n"))
+    assert member.health.generation == 1
+
+
 async def test_a_missing_default_ca_file_fails_only_the_https_worker(
     start, start_worker, config, monkeypatch
 ):

@@ -19,7 +19,7 @@ ENGINES = Path(os.environ.get("ENGINES_DIR") or "~/.cache/tidegate/engines").exp
 LLAMA_SERVER, OLLAMA = ENGINES / "llama/bin/llama-server", ENGINES / "ollama/bin/ollama"
 CHAT_GGUF, EMBED_GGUF = ENGINES / "chat.gguf", ENGINES / "embed.gguf"
 CHAT_MODEL, EMBED_MODEL = "smol", "minilm"
-PATIENCE = 120
+TIME_LIMIT = 120
 
 # ChatML that leaves the last message open if it is the assistant's.
 OPEN_TEMPLATE = (
@@ -35,7 +35,7 @@ def missing():
 
 
 def wait_for(condition, what, every=0.05):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIME_LIMIT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(every)
@@ -62,7 +62,7 @@ class Process:
         self.folder = Path(self._scratch.name)
         # An idle connection would hold one of llama-server's few threads.
         limits = httpx.Limits(max_keepalive_connections=0)
-        self.http = httpx.Client(base_url=self.url, limits=limits, timeout=PATIENCE, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, limits=limits, timeout=TIME_LIMIT, trust_env=False)
         self.process, self._sdks = None, []
         try:
             self.start()
@@ -104,7 +104,7 @@ class Process:
 
     def sdk(self, **options):
         """The real OpenAI SDK, with its retries off."""
-        defaults = {"api_key": "unused", "max_retries": 0, "timeout": PATIENCE}
+        defaults = {"api_key": "unused", "max_retries": 0, "timeout": TIME_LIMIT}
         http = openai.DefaultHttpxClient(trust_env=False)
         self._sdks.append(openai.OpenAI(base_url=f"{self.url}/v1", http_client=http, **(defaults | options)))
         return self._sdks[-1]

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from tests.real_engine.answers import ENDPOINTS, Transcript, ask, streamed
-from tests.real_engine.processes import PATIENCE, LlamaServer, Tidegate
+from tests.real_engine.processes import TIME_LIMIT, LlamaServer, Tidegate
 
 TOKENS, CUT = 64, 8
 # The limit decides the length, so usage must equal an unbroken run's even where rounding changes a word.
@@ -14,7 +14,7 @@ TO_THE_LIMIT = {"max_tokens": TOKENS, "extra_body": {"ignore_eos": True, "cache_
 @pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_an_answer_survives_its_worker(run, endpoint, death):
     # The stall timeout is out of reach: a worker that SIGTERM silences has to be noticed without it.
-    gateway = run(Tidegate(run(LlamaServer()), run(LlamaServer()), stall_timeout=10 * PATIENCE))
+    gateway = run(Tidegate(run(LlamaServer()), run(LlamaServer()), stall_timeout=10 * TIME_LIMIT))
     assert set(gateway.verdicts(4).values()) == {True}
     sdk = gateway.sdk()
     unbroken = streamed(sdk, endpoint, **TO_THE_LIMIT)
@@ -26,10 +26,10 @@ def test_an_answer_survives_its_worker(run, endpoint, death):
         then=lambda: gateway.serving().process.send_signal(death),
     )
 
-    books = gateway.settled()
-    assert books("model_migration_total", migration_type="ongoing_request") == 1
-    assert books("requests_total", status="success") == books("requests_total") == 2
-    assert books("output_tokens_total") == 2 * TOKENS
+    counts = gateway.settled()
+    assert counts("model_migration_total", migration_type="ongoing_request") == 1
+    assert counts("requests_total", status="success") == counts("requests_total") == 2
+    assert counts("output_tokens_total") == 2 * TOKENS
     assert answer.usage == unbroken.usage
     assert len(answer.pieces) == answer.usage[1] == TOKENS
     assert answer.pieces[:CUT] == unbroken.pieces[:CUT]

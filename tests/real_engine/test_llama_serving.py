@@ -126,11 +126,11 @@ def test_overload_gives_only_answers_and_counted_rejections(run, llama, llama_em
 
     rejected = 503, "resource_exhausted", True
     assert seen.keys() == {"whole", rejected}
-    books = gateway.settled()
-    assert books("model_rejection_total", model=worker.model, endpoint=endpoint) == seen[rejected]
-    assert books("requests_total", error_type="overload") == seen[rejected]
-    assert books("requests_total", status="success") == seen["whole"]
-    assert books("requests_total") == clients
-    assert books("worker_active_requests") == books("workload_pending_tokens") == 0
+    counts = gateway.settled()
+    assert counts("model_rejection_total", model=worker.model, endpoint=endpoint) == seen[rejected]
+    assert counts("requests_total", error_type="overload") == seen[rejected]
+    assert counts("requests_total", status="success") == seen["whole"]
+    assert counts("requests_total") == clients
+    assert counts("worker_active_requests") == counts("workload_pending_tokens") == 0
     with ThreadPoolExecutor(2) as threads:
         assert all(threads.map(call, (False, True)))

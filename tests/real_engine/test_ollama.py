@@ -43,9 +43,9 @@ def test_a_template_that_starts_over_gives_an_error_and_no_repeated_text(run, pa
     assert failure.value.code == "upstream_error"
     assert CUT <= len(answer.pieces) < len(unbroken[0].pieces)
     assert not answer.finish_reasons
-    books = gateway.settled()
-    assert books("streams_not_continued_total", reason="unsupported") == 1
-    assert books("model_migration_total") == 0
+    counts = gateway.settled()
+    assert counts("streams_not_continued_total", reason="unsupported") == 1
+    assert counts("model_migration_total") == 0
 
 
 def test_a_template_that_leaves_the_turn_open_is_continued(run, pair):

@@ -9,7 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.real_engine.processes import CHAT_MODEL, ENGINES, PATIENCE, LlamaServer, Tidegate
+from tests.real_engine.processes import CHAT_MODEL, ENGINES, TIME_LIMIT, LlamaServer, Tidegate
 
 NODE_SDK = "7.5.0"
 MESSAGES = [{"role": "user", "content": "Tell a long story about the sea."}]
@@ -26,11 +26,11 @@ def gateway(run, worker):
     return run(Tidegate(worker, queue_size=0, drain_delay=0))
 
 
-def assert_books(gateway, endpoint, successes):
-    books = gateway.settled()
-    assert books("requests_total", status="success") == successes
-    assert books("model_rejection_total", endpoint=endpoint) == 1
-    assert books("requests_total", endpoint=endpoint, error_type="upstream") == 1
+def assert_counts(gateway, endpoint, successes):
+    counts = gateway.settled()
+    assert counts("requests_total", status="success") == successes
+    assert counts("model_rejection_total", endpoint=endpoint) == 1
+    assert counts("requests_total", endpoint=endpoint, error_type="upstream") == 1
 
 
 @pytest.mark.parametrize("endpoint", ["chat_completions", "responses"])
@@ -55,18 +55,20 @@ def test_openais_python_sdk(gateway, worker, endpoint):
     with pytest.raises(openai.APIError) as cut:
         list(stream)
     assert cut.value.code == "upstream_error"
-    assert_books(gateway, endpoint, successes=2)
+    assert_counts(gateway, endpoint, successes=2)
 
 
 def test_anthropics_python_sdk(gateway, worker):
     question = {"model": CHAT_MODEL, "messages": MESSAGES}
-    with anthropic.Anthropic(base_url=gateway.url, api_key="unused", max_retries=0, timeout=PATIENCE) as sdk:
+    with anthropic.Anthropic(
+        base_url=gateway.url, api_key="unused", max_retries=0, timeout=TIME_LIMIT
+    ) as sdk:
         prompt_tokens = sdk.messages.count_tokens(**question).input_tokens
         assert sdk.messages.create(**question, max_tokens=8).content[0].text
         with sdk.messages.stream(**question, max_tokens=8) as helper:
             assert helper.get_final_message().stop_reason == "max_tokens"
-        books = gateway.settled()
-        assert (books("input_tokens_total"), books("output_tokens_total")) == (2 * prompt_tokens, 16)
+        counts = gateway.settled()
+        assert (counts("input_tokens_total"), counts("output_tokens_total")) == (2 * prompt_tokens, 16)
         stream = sdk.messages.create(**question, max_tokens=900, **ENDLESS)
         next(stream)
         with pytest.raises(anthropic.APIStatusError) as rejection:
@@ -79,7 +81,7 @@ def test_anthropics_python_sdk(gateway, worker):
         with pytest.raises(anthropic.APIStatusError) as cut:
             list(stream)
         assert cut.value.body["error"]["type"] == "api_error"
-    assert_books(gateway, "messages", successes=3)
+    assert_counts(gateway, "messages", successes=3)
 
 
 @pytest.fixture(scope="session")
@@ -114,7 +116,7 @@ def test_openais_node_sdk(gateway, worker, node_sdk):
             }
         worker.kill()
         assert next(long) == {"error": "APIError", "status": None, "code": "upstream_error"}
-    assert_books(gateway, "chat_completions", successes=3)
+    assert_counts(gateway, "chat_completions", successes=3)
 
 
 def test_a_route_that_the_engine_lacks_is_a_clear_error_and_no_mark_against_it(gateway):

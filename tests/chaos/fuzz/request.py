@@ -51,6 +51,7 @@ def run(data):
 def _take_in(request):
     members = list(request.fields)
     reference_in(request)
+    request.read_stream_options()
     request.name_model("m")
     assert request.get("model") == "m"
     assert list(request.fields)[: len(members)] == members

@@ -84,7 +84,9 @@ def run(data):
 
 
 def _request(endpoint, body):
-    return Request(ENDPOINTS[endpoint], json.dumps(json.loads(body) | {"stream": True}).encode())
+    request = Request(ENDPOINTS[endpoint], json.dumps(json.loads(body) | {"stream": True}).encode())
+    request.read_stream_options()
+    return request
 
 
 def _relay(codec, stream, step):

@@ -12,7 +12,7 @@ import httptools
 from tests.benchmarks.processes import HOST
 from tests.chaos.soak.traffic import PATHS
 
-PATIENCE = 60  # Far beyond the sum of the gateway's time limits.
+TIME_LIMIT = 60  # Far beyond the sum of the gateway's time limits.
 
 _FINISH = re.compile(rb'"finish_reason":"')
 
@@ -43,7 +43,7 @@ class Connection(asyncio.Protocol):
         )
         body = ask.body[: len(ask.body) // 2] if ask.manner.endswith("upload") else ask.body
         self.transport.write(head.encode() + body)
-        timers = [loop.call_later(PATIENCE, self._give_up)]
+        timers = [loop.call_later(TIME_LIMIT, self._give_up)]
         if ask.manner in ("leaves in its upload", "leaves after a time"):
             timers.append(loop.call_later(ask.seconds, self._leave))
         elif ask.manner == "reads late":
