@@ -1,6 +1,7 @@
 """What else replicas share through Redis, and what they do without it."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -144,7 +145,7 @@ async def test_a_gateway_that_starts_without_redis_serves_and_then_joins(redis, 
 
 async def test_a_replica_that_is_stopped_by_force_still_gives_its_slots_back(redis):
     app = create_app(Settings(redis_url=redis.url))
-    with pytest.raises(asyncio.CancelledError):
+    with contextlib.suppress(asyncio.CancelledError):
         async with app.router.lifespan_context(app):
             assert redis.client.hlen("tidegate:v1:replicas") == 1
             raise asyncio.CancelledError

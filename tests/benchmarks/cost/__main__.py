@@ -6,6 +6,7 @@ It needs Linux, two otherwise idle cores, nginx, redis-server and curl.
 """
 
 import argparse
+import asyncio
 import contextlib
 import gc
 import os
@@ -41,10 +42,6 @@ async def compare(urls, options):
             running["Tidegate on --python"] = stack.enter_context(
                 proxies.tidegate(urls, python=options.python)
             )
-        if options.baseline:
-            running[f"Tidegate {options.baseline}"] = stack.enter_context(
-                proxies.tidegate_at(options.baseline, urls)
-            )
         figures = {name: defaultdict(list) for name in running}
         for _ in range(options.rounds):  # Interleaved, so that a noisy minute is everyone's.
             for name, proxy in random.sample(list(running.items()), len(running)):
@@ -65,6 +62,26 @@ async def compare(urls, options):
         "memory": "Memory, MB",
     }
     table(["", *columns.values()], [[name, *(spread(f[c]) for c in columns)] for name, f in figures.items()])
+
+
+async def baseline(urls, options):
+    """Both run at once on the one core, so that the machine's changing speed cancels out."""
+    figures = {measures.unary: [], measures.tokens: []}
+    for _ in range(options.rounds):  # New processes each time: one may be lucky in its memory's layout.
+        with proxies.tidegate(urls) as now, proxies.tidegate_at(options.baseline, urls) as then:
+            await asyncio.gather(measures.unary(now, 1), measures.unary(then, 1))
+            for measure, rounds in figures.items():
+                streams = {"streams": 128} if measure is measures.tokens else {}
+                order = random.sample((now, then), 2)
+                costs = await asyncio.gather(*(measure(proxy, options.seconds, **streams) for proxy in order))
+                by_proxy = dict(zip(order, [cost[0] if streams else cost for cost in costs], strict=True))
+                rounds.append((by_proxy[now], by_proxy[then], 100 * by_proxy[now] / by_proxy[then]))
+        gc.collect()
+    names = ("CPU per request", "CPU per token")
+    rows = [
+        [name, *map(spread, zip(*f, strict=True))] for name, f in zip(names, figures.values(), strict=True)
+    ]
+    table(["", "This tree, µs", f"{options.baseline}, µs", "Ratio, %"], rows)
 
 
 async def rejection(urls, options):
@@ -119,7 +136,9 @@ PARTS = {part.__name__: part for part in (compare, rejection, streams, sizing, l
 
 async def main(options):
     with proxies.workers() as urls:
-        for name in options.parts or PARTS:
+        if options.baseline:
+            await baseline(urls, options)
+        for name in options.parts or (() if options.baseline else PARTS):
             await PARTS[name](urls, options)
 
 
@@ -130,7 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--only", action="append", choices=PROXIES, help="compare only these")
     parser.add_argument("--python", help="also compare this interpreter, which has the dependencies")
-    parser.add_argument("--baseline", metavar="COMMIT", help="also compare the gateway of this commit")
+    parser.add_argument("--baseline", metavar="COMMIT", help="compare with this commit's gateway")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     os.sched_setaffinity(0, {proxies.LOAD_CORE})
