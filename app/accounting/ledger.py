@@ -1,8 +1,7 @@
 """Opens a record for each request and settles it exactly once, however the request ends."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from app.accounting.account import Accounts
 from app.accounting.record import AttemptRecord, Record
@@ -26,19 +25,13 @@ class Ledger:
     def __init__(self, accounts: Accounts, observers: Sequence[Observer], clock: Clock) -> None:
         self._accounts = accounts
         self._clock = clock
-        self._on_start = [observer.started for observer in observers]
-        self._on_attempt = [observer.attempted for observer in observers]
-        self._on_settle = [observer.settled for observer in observers]
+        self._on_start, self._on_attempt, self._on_settle = (
+            [getattr(observer, event) for observer in observers if event in vars(type(observer))]
+            for event in ("started", "attempted", "settled")
+        )
 
-    @contextmanager
-    def open(self, request_id: str, endpoint: str) -> Iterator[Record]:
-        record = Record(request_id, endpoint, self._clock.now())
-        try:
-            yield record
-        except BaseException as error:
-            self.settle(record, error)
-            raise
-        self.settle(record, None)
+    def open(self, request_id: str, endpoint: str) -> Record:
+        return Record(request_id, endpoint, self._clock.now(), settle=self.settle)
 
     def start(self, record: Record) -> None:
         """The record's labels and workload are final."""

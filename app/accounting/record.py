@@ -1,7 +1,8 @@
 """Everything that is known about one request. Every metric, log line and span is read from here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from app.errors import GatewayError
 
@@ -35,7 +36,7 @@ class AttemptRecord:
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """Times are readings of the monotonic clock."""
+    """Times are readings of the monotonic clock. Leaving its `with` block settles it."""
 
     id: str
     endpoint: str
@@ -60,6 +61,13 @@ class Record:
     response_bytes: int = 0
     trace_parent: bytes | None = None  # The caller's W3C trace context.
     trace_state: bytes | None = None
+    settle: Callable[["Record", BaseException | None], None] = lambda record, error: None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.settle(self, error)
 
     @property
     def outcome(self) -> Outcome:

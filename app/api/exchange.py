@@ -6,7 +6,8 @@ Only whole events are sent, so a heartbeat can never land inside one.
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Self
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -37,11 +38,6 @@ _EVENT_STREAM = [
 
 
 class HttpExchange:
-    sending = has_answer = at_worker = False
-    _uploaded = _responding = _ended = _gone = False
-    _watcher: asyncio.Task[None] | None = None
-    _heartbeat: asyncio.Task[None] | None = None
-
     def __init__(
         self, endpoint: Endpoint, asgi: Asgi, settings: Settings, ticker: Ticker, clock: Clock
     ) -> None:
@@ -50,28 +46,36 @@ class HttpExchange:
         self.headers: dict[bytes, bytes] = dict(self._asgi["headers"])
         self.request_id, self.key = request_id(self.headers), presented_key(self.headers)
         self.connection = connection_of(self._asgi)
+        self.sending = self.has_answer = self.at_worker = False
+        self._uploaded = self._responding = self._ended = self._gone = False
+        self._watcher: asyncio.Task[None] | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
         self._scope = CancelScope()
         self._progress = clock.now()  # Of the upload, and later of the response.
 
-    @contextlib.contextmanager
-    def watch(self, record: Record) -> Iterator[None]:
+    def watch(self, record: Record) -> Self:
         self.record = record
         record.trace_parent = self.headers.get(b"traceparent")
         record.trace_state = self.headers.get(b"tracestate")
-        self._ticker.watched[self._scope] = self._check_time_limits
+        return self
+
+    def __enter__(self) -> None:
+        self._ticker.watched[self._scope.__enter__()] = self._check_time_limits
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        del self._ticker.watched[self._scope]
+        if self.connection is not None:
+            self.connection.on_lost = None
+        for task in filter(None, (self._watcher, self._heartbeat)):
+            task.cancel()
+        self._watcher = self._heartbeat = None
         try:
-            with self._scope:
-                yield
+            self._scope.__exit__(kind)
         except ClientGone:
-            if not self.has_answer:
-                raise
-        finally:
-            del self._ticker.watched[self._scope]
-            if self.connection is not None:
-                self.connection.on_lost = None
-            for task in filter(None, (self._watcher, self._heartbeat)):
-                task.cancel()
-            self._watcher = self._heartbeat = None
+            if self.has_answer:
+                return True
+            raise
+        return False
 
     async def read_request(self, lease: BufferLease) -> Request:
         body = await self._read_body(lease)

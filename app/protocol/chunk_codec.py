@@ -44,8 +44,17 @@ class _Chunk(msgspec.Struct, gc=False):
     message: Any = None
 
 
+class _Token(msgspec.Struct, gc=False):
+    """A chunk with one choice and nothing else. Any other fails to decode."""
+
+    choices: tuple[_Choice]
+    usage: None = None
+    timings: None = None
+    error: None = None
+
+
 _read_chunk = fastjson.Reader(_Chunk).read
-_read_plain_chunk = msgspec.json.Decoder(_Chunk).decode
+_read_token = msgspec.json.Decoder(_Token).decode
 
 
 def _checked(data: bytes) -> _Chunk:
@@ -86,15 +95,12 @@ class ChunkCodec(StreamCodec):
         if data is None or self._splice or self.transcript.finished:
             return False
         try:
-            event = _read_plain_chunk(data)
+            [choice] = _read_token(data).choices
         except (ValueError, RecursionError):
             return False
-        if event.error or event.usage or event.timings:
+        if choice.finish_reason:
             return False
-        choices = event.choices
-        if choices is None or len(choices) != 1 or choices[0].finish_reason:
-            return False
-        self._note(choices[0])
+        self._note(choice)
         return True
 
     def feed_event(self, name: bytes, data: bytes) -> bytes:

@@ -26,17 +26,16 @@ class Remainder(NamedTuple):
 class Codec:
     """For an answer that comes in one piece."""
 
-    done = False  # The worker has said that nothing follows.
-    response_id: str | None = None  # Under which the worker stores the answer, if it does.
-    streaming = False  # The worker answers with events.
-    _size = 0
-
     def __init__(self, request: Request, model: str, transcript: Transcript) -> None:
         self.request = request
         self.model = model  # As the worker knows it, which need not be what the client asked for.
         self.transcript = transcript
         self.worker_endpoint = request.endpoint  # The client's own, unless a codec translates.
+        self.streaming = False  # The worker answers with events.
+        self.done = False  # It has said that nothing follows.
+        self.response_id: str | None = None  # Under which it stores the answer, if it does.
         self.buffered: list[bytes] = []
+        self._size = 0
 
     @property
     def complete(self) -> bool:

@@ -1,23 +1,24 @@
 """What the client has received of an answer, across every worker that has written some of it."""
 
+from dataclasses import dataclass, field
+
 from app.protocol.replies import Usage
 
 MAX_TRANSCRIPT_BYTES = 2**20
 
 
+@dataclass(slots=True)
 class Transcript:
-    def __init__(self, obstacle: str | None) -> None:
-        self.obstacle = obstacle  # Why it cannot be continued. While there is one, no text is kept.
-        self.outputs = 0  # Events that carried output: the estimate of its tokens.
-        self.blank_outputs = 0  # How many of the last ones were only whitespace.
-        self.usage: Usage | None = None  # As the latest worker has reported it.
-        self.usage_sent = False
-        self.first_event: bytes | None = None  # Whose id and model the later ones keep.
-        # The indices of the choices that have had an event, a role, and a finish reason.
-        self.seen: set[int | None] = set()
-        self.introduced: set[int | None] = set()
-        self.finished: set[int | None] = set()
-        self._text = bytearray()
+    obstacle: str | None  # Why it cannot be continued. While there is one, no text is kept.
+    outputs: int = 0  # Events that carried output: the estimate of its tokens.
+    blank_outputs: int = 0  # How many of the last ones were only whitespace.
+    usage: Usage | None = None  # As the latest worker has reported it.
+    usage_sent: bool = False
+    first_event: bytes | None = None  # Whose id and model the later ones keep.
+    seen: set[int | None] = field(default_factory=set)  # The indices of the choices that have had an event,
+    introduced: set[int | None] = field(default_factory=set)  # a role,
+    finished: set[int | None] = field(default_factory=set)  # and a finish reason.
+    _text: bytearray = field(default_factory=bytearray)
 
     @property
     def text(self) -> str:

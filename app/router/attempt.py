@@ -28,12 +28,12 @@ class Attempt:
     _attribution: FailureAttribution
     _settings: LiveSettings
     _clock: Clock
-    _probe_requested: bool = False
 
     def __post_init__(self) -> None:
         self._worker, self._record = self._upstream.worker, self._job.record.attempts[-1]
-        self._relay = ReplyRelay(self._job, self._upstream, self._codec, self._attribution, self._clock)
-        self._scope = CancelScope()
+        job, began = self._job, self._record.began
+        self._relay = ReplyRelay(job, self._upstream, self._codec, self._attribution, self._clock, began)
+        self._scope, self._probe_requested = CancelScope(), False
 
     async def run(self, ticker: Ticker) -> None:
         """Returns once the client has the whole answer."""

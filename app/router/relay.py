@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 
+from app.accounting.record import Record
 from app.errors import Disconnected, GatewayError, MalformedReply, ResponseNotFound, WorkerFault
 from app.protocol.codec import Codec
 from app.protocol.replies import ErrorInReply, Garbled, Usage
@@ -12,22 +15,21 @@ from app.router.job import ChunkWriter, Job
 from app.router.response_owners import ResponseOwner
 from app.runtime import Clock
 from app.upstream.client import WorkerClient
-from app.upstream.connection import Tap
 from app.upstream.failures import MAX_ERROR_BYTES, classify, excerpt
 from app.upstream.reply import Reply
 
 LINGER = 0.05  # For the end of the HTTP body after the last event, which lets the connection be kept.
 
 
+@dataclass(slots=True)
 class ReplyRelay:
-    has_output = False  # From this worker.
-
-    def __init__(
-        self, job: Job, upstream: WorkerClient, codec: Codec, attribution: FailureAttribution, clock: Clock
-    ) -> None:
-        self.last_heard = job.record.attempts[-1].began
-        self._job, self._upstream, self._codec = job, upstream, codec
-        self._attribution, self._clock = attribution, clock
+    _job: Job
+    _upstream: WorkerClient
+    _codec: Codec
+    _attribution: FailureAttribution
+    _clock: Clock
+    last_heard: float
+    has_output: bool = False  # From this worker.
 
     async def run(self, reply: Reply, sent: bytes, keep_alive: bool) -> bytes:
         """Returns what is left to send: the whole body of a unary reply, the closing events of a stream."""
@@ -45,7 +47,7 @@ class ReplyRelay:
                 start = self._excerpt(codec.buffered[0], sent)
                 fault.detail = f"{fault.detail}; body: {start}".removeprefix("; ")
             raise
-        if not self.has_output:
+        if codec.response_id and not self.has_output:
             self._note_stored()
         if codec.done and keep_alive:
             with contextlib.suppress(WorkerFault, TimeoutError):
@@ -57,7 +59,7 @@ class ReplyRelay:
         codec, carried = self._codec, self._job.transcript.outputs
         codec.start(reply.content_type)
         if codec.streaming and (socket := self._job.client.connection):
-            reply.attach(self._fast_path(socket))
+            reply.attach(partial(self._pass_token, socket, self._job.record))
         try:
             while not codec.done and (chunk := await reply.read()):
                 if events := codec.feed(chunk):
@@ -67,21 +69,15 @@ class ReplyRelay:
         finally:
             self._note_tokens(self._job.transcript.usage)
 
-    def _fast_path(self, socket: ChunkWriter) -> Tap:
-        """Takes an ordinary token from one socket to the other without waking this task."""
-        record, transcript, feed_token = self._job.record, self._job.transcript, self._codec.feed_token
-        now = self._clock.now
-
-        def pass_token(chunk: bytes) -> bool:
-            if not (self.has_output and socket.writable and feed_token(chunk)):
-                return False
-            record.last_output = self.last_heard = now()
-            record.output_tokens = transcript.outputs
-            record.response_bytes += len(chunk)
-            socket.write_chunk(chunk)
-            return True
-
-        return pass_token
+    def _pass_token(self, socket: ChunkWriter, record: Record, chunk: bytes) -> bool:
+        """The fast path: takes an ordinary token from one socket to the other without waking this task."""
+        if not (self.has_output and socket.writable and self._codec.feed_token(chunk)):
+            return False
+        record.last_output = self.last_heard = self._clock.now()
+        record.output_tokens = self._codec.transcript.outputs
+        record.response_bytes += len(chunk)
+        socket.write_chunk(chunk)
+        return True
 
     async def _pass_events(self, events: Iterable[bytes], carried: int) -> None:
         job, out = self._job, b""

@@ -15,7 +15,7 @@ from app.runtime import Clock, LiveSettings
 from app.workers import ModelPool, Worker
 
 
-@dataclass(eq=False)
+@dataclass(slots=True)
 class RetryPolicy:
     _job: Job
     _pool: ModelPool

@@ -8,8 +8,8 @@ PER_SECOND = 1.0
 class RetryBudget:
     """A move spends one. Requests and time earn a little, and a move that succeeds is paid back."""
 
-    _balance = RESERVE
-    _updated = 0.0
+    def __init__(self) -> None:
+        self._balance, self._updated = RESERVE, 0.0
 
     def earn(self, amount: float) -> None:
         self._balance = min(RESERVE, self._balance + amount)

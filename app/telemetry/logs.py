@@ -90,8 +90,8 @@ def _describe(record: Record, epoch: float) -> dict[str, Any]:
         line["error_type"] = error.error_type
     if record.not_continued:
         line["not_continued"] = record.not_continued
-    if failed := [_failure(attempt) for attempt in record.attempts if attempt.error]:
-        line["failed_attempts"] = failed
+    if record.attempts and record.attempts[0].error:
+        line["failed_attempts"] = [_failure(attempt) for attempt in record.attempts if attempt.error]
     return line
 
 

@@ -1,7 +1,6 @@
 """One tenant, and the limits that are its own rather than the fleet's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 
 from app.accounting.record import Record
 from app.errors import RateLimited
@@ -41,24 +40,12 @@ class Tenant:
         name = asked.decode("latin-1").strip().lower() if asked else None
         return max(self.priority, PRIORITIES.index(name)) if name in PRIORITIES else self.priority
 
-    @contextmanager
-    def allowance(self, record: Record) -> Iterator[None]:
-        """Charges the estimate, and corrects it to what the request really used. Raises RateLimited."""
-        began, requests, tokens = self.clock.now(), self.requests, self.tokens
-        if self.max_concurrency or requests or tokens:
-            self._charge(record.workload, began)
-        self.active += 1
-        try:
-            yield
-        finally:
-            now = self.clock.now()
-            self.active -= 1
-            if record.attempts:
-                self.duration += (now - began - self.duration) * (0.1 if self.duration else 1)
-            elif requests:  # Our "no" is not the tenant's spending.
-                requests.spend(-1, now)
-            if tokens:
-                tokens.spend(record.input_tokens + record.output_tokens - record.workload, now)
+    def allowance(self, record: Record) -> "Allowance":
+        """Charges the estimate. Raises RateLimited."""
+        now = self.clock.now()
+        if self.max_concurrency or self.requests or self.tokens:
+            self._charge(record.workload, now)
+        return Allowance(self, record, now, self.requests, self.tokens)
 
     def _charge(self, workload: int, now: float) -> None:
         if self.max_concurrency is not None and self.active + self.active_elsewhere >= self.max_concurrency:
@@ -80,3 +67,27 @@ class Tenant:
         bucket.level(self.clock.now())  # The time so far refills at the old rate.
         bucket.per_minute = per_minute
         return bucket
+
+
+@dataclass(slots=True)
+class Allowance:
+    """Leaving its `with` block corrects the charge to what the request really used."""
+
+    tenant: Tenant
+    record: Record
+    began: float
+    requests: TokenBucket | None  # The buckets that were charged. A reload may replace the tenant's.
+    tokens: TokenBucket | None
+
+    def __enter__(self) -> None:
+        self.tenant.active += 1
+
+    def __exit__(self, *_: object) -> None:
+        tenant, record, now = self.tenant, self.record, self.tenant.clock.now()
+        tenant.active -= 1
+        if record.attempts:
+            tenant.duration += (now - self.began - tenant.duration) * (0.1 if tenant.duration else 1)
+        elif self.requests:  # Our "no" is not the tenant's spending.
+            self.requests.spend(-1, now)
+        if self.tokens:
+            self.tokens.spend(record.input_tokens + record.output_tokens - record.workload, now)

@@ -21,12 +21,13 @@ class NativeConnection(asyncio.Protocol):
         self._connect_timeout = connect_timeout
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._waiter: asyncio.Future[None] | None = None
         self._failure: tuple[type[httpx.TransportError], str] | None = None
         self._status = 0
         self._headers: Headers = []
         self._chunks: list[bytes] = []
+        self.on_body = self._chunks.append  # Called by the parser.
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._unread = 0
         self._overhead = 0  # Bytes since the last that were body.
         self._paused = False
@@ -110,21 +111,22 @@ class NativeConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             return
-        self.answered = True
-        self._overhead += len(data)
+        self.answered, chunks, before = True, self._chunks, len(self._chunks)
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._fail(httpx.RemoteProtocolError, f"invalid HTTP: {error}")
-        chunks, tap, waiter = self._chunks, self.tap, self._waiter
+        tap, waiter = self.tap, self._waiter
         if tap and waiter and len(chunks) == 1 and not (waiter.done() or self._complete):
             try:
                 if tap(chunks[0]):
                     chunks.clear()
-                    self._unread = 0
+                    self._overhead = 0
                     return
             except Exception as error:  # It is the reader's. The loop would blame the worker's connection.
                 waiter.set_exception(error)
+        self._unread += sum(map(len, chunks[before:]))
+        self._overhead = 0 if len(chunks) > before else self._overhead + len(data)
         if self._overhead > MAX_HEAD_BYTES:
             self._fail(httpx.RemoteProtocolError, "invalid HTTP: the headers are too long")
         if self._unread > HIGH_WATER and not self._paused and self._transport and self._parser:
@@ -159,11 +161,6 @@ class NativeConnection(asyncio.Protocol):
             return
         self._status = status
         self._keep_alive = self._parser.should_keep_alive()
-
-    def on_body(self, body: bytes) -> None:
-        self._chunks.append(body)
-        self._unread += len(body)
-        self._overhead = 0
 
     def on_message_complete(self) -> None:
         self._complete = bool(self._status)
