@@ -34,8 +34,7 @@ class PrefixIndex:
         if young.keys().isdisjoint(names) and old.keys().isdisjoint(names):
             return -1, None
         for position in range(len(names) - 1, -1, -1):
-            name = names[position]
-            if placement := young.get(name) or old.get(name):
+            if placement := young.get(names[position]) or old.get(names[position]):
                 return position, placement
         return -1, None
 

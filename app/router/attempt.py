@@ -104,12 +104,13 @@ class Attempt:
 
     def _check_time_limits(self, now: float) -> None:
         worker, settings, silence = self._worker, self._settings.current, now - self._relay.last_heard
+        quiet = silence >= QUIET or silence >= settings.stall_timeout or silence >= settings.response_timeout
         # What is being sent has been entered in the transcript, so a send is never cancelled.
-        if self._job.client.sending:
+        if not (quiet or worker.evicting) or self._job.client.sending:
             return
         if worker.evicting and self._retry.reserve_destination():
             self._scope.cancel(Evicted("The worker was taken out of service."))
-        elif silence < QUIET and silence < settings.stall_timeout and silence < settings.response_timeout:
+        elif not quiet:
             return
         elif self._is_stalled(silence, settings.stall_timeout):
             self._scope.cancel(Stalled(f"The worker stopped answering for {silence:.3g} s."))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, SecretStr, field_validator, model_validator
+from pydantic.functional_validators import AfterValidator, BeforeValidator
 
 from app.settings import values
 from app.settings.addresses import worker_address
@@ -144,3 +145,6 @@ def distinct_workers(workers: list[WorkerConfig]) -> list[WorkerConfig]:
             raise ValueError(f"two workers are named '{worker.name}'; give each its own name")
         names.add(worker.name)
     return list(by_url.values())
+
+
+Workers = Annotated[list[WorkerConfig], BeforeValidator(worker_entries), AfterValidator(distinct_workers)]

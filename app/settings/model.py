@@ -4,20 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.settings import entries, numbers, values
 from app.settings.addresses import ListenHost, Origins, RedisUrl, SecretHttpUrl
-from app.settings.entries import TenantConfig, WorkerConfig
+from app.settings.entries import TenantConfig
 from app.settings.problems import Invalid
 
 MIB = 2**20
@@ -32,9 +24,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     config: Annotated[Path, BeforeValidator(values.as_path)] | None = None
-    workers: Annotated[
-        list[WorkerConfig], BeforeValidator(entries.worker_entries), AfterValidator(entries.distinct_workers)
-    ] = []
+    workers: entries.Workers = []
     aliases: values.Aliases = {}
     host: ListenHost = "127.0.0.1"
     port: numbers.Port = 8800

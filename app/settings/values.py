@@ -100,7 +100,7 @@ def as_keys(value: object) -> list[Any]:
 
 
 def as_path(value: object) -> Path:
-    return Path(os.path.expanduser(Path(as_text(value))))
+    return Path(os.path.expanduser(as_text(value)))
 
 
 def _ca_file(value: object) -> Path | None:

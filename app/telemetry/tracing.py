@@ -3,7 +3,7 @@
 import logging
 import os
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastapi.telemetry import TelemetryConfig
 
@@ -49,10 +49,9 @@ def _exporter_names() -> list[str]:
     return [otlp if name == "otlp" else name for name in names if name not in ("", "none")]
 
 
-def _exporter_class(name: str) -> type:
+def _exporter_class(name: str) -> Any:
     for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
-        exporter: type = entry.load()
-        return exporter
+        return entry.load()
     raise LookupError(f"no exporter {name!r} is installed; tidegate[otel] brings otlp over http/protobuf")
 
 

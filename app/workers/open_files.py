@@ -44,9 +44,7 @@ def warn_of_few_open_files(fleet: Fleet, settings: LiveSettings, limit: int | No
         needed = 2 * min(slots, cap or slots) + (slots if queue_size is None else queue_size) + SPARE
         was_short, short = short, limit is not None and needed > limit
         if short and not was_short:
-            log.warning(
-                "the open-file limit is below what the slots need; raise the hard limit (ulimit -Hn)",
-                extra={"limit": limit, "needed": needed},
-            )
+            event = "the open-file limit is below what the slots need; raise the hard limit (ulimit -Hn)"
+            log.warning(event, extra={"limit": limit, "needed": needed})
 
     return check

@@ -12,6 +12,7 @@ from uvicorn._types import ASGI3Application
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from app.api.server.closing import StagedClose
+from app.upstream.connection import Headers
 
 _KEY = "tidegate.connection"
 
@@ -32,9 +33,7 @@ class ClientConnection(HttpToolsProtocol):
         """More of a stream that has begun, which uvicorn always frames in chunks. Only while `writable`."""
         self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
-    def write_response(
-        self, send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes
-    ) -> bool:
+    def write_response(self, send: Send, status: int, headers: Headers, body: bytes) -> bool:
         """A whole response in one write, unless it is a special case. The headers are not checked."""
         cycle = self._running
         if cycle is None or send != cycle.send:  # A middleware, such as CORS, has to see it.

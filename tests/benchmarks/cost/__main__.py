@@ -1,6 +1,7 @@
 """What Tidegate costs, beside two Rust routers and nginx. Prints Markdown.
 
     python -m tests.benchmarks.cost [compare] [rejection] [streams] [sizing] [large] [--rounds N]
+    python -m tests.benchmarks.cost --baseline COMMIT
 
 It needs Linux, two otherwise idle cores, nginx, redis-server and curl.
 """
@@ -31,7 +32,7 @@ SPARE_FILES = 100  # Listeners, probes and the like.
 
 
 def spread(values):
-    digits = int(statistics.median(values) < 50)
+    digits = int(statistics.median(values) < 110)
     return f"{statistics.median(values):.{digits}f} ({min(values):.0f} to {max(values):.0f})"
 
 
@@ -66,21 +67,22 @@ async def compare(urls, options):
 
 async def baseline(urls, options):
     """Both run at once on the one core, so that the machine's changing speed cancels out."""
-    figures = {measures.unary: [], measures.tokens: []}
+
+    async def per_token(proxy, seconds):
+        return (await measures.tokens(proxy, seconds, streams=128))[0]
+
+    kinds = {"CPU per request": measures.unary, "CPU per token": per_token}
+    figures = defaultdict(list)
     for _ in range(options.rounds):  # New processes each time: one may be lucky in its memory's layout.
         with proxies.tidegate(urls) as now, proxies.tidegate_at(options.baseline, urls) as then:
             await asyncio.gather(measures.unary(now, 1), measures.unary(then, 1))
-            for measure, rounds in figures.items():
-                streams = {"streams": 128} if measure is measures.tokens else {}
+            for name, measure in kinds.items():
                 order = random.sample((now, then), 2)
-                costs = await asyncio.gather(*(measure(proxy, options.seconds, **streams) for proxy in order))
-                by_proxy = dict(zip(order, [cost[0] if streams else cost for cost in costs], strict=True))
-                rounds.append((by_proxy[now], by_proxy[then], 100 * by_proxy[now] / by_proxy[then]))
+                costs = await asyncio.gather(*(measure(proxy, options.seconds) for proxy in order))
+                mine, theirs = costs if order[0] is now else reversed(costs)
+                figures[name].append((mine, theirs, 100 * mine / theirs))
         gc.collect()
-    names = ("CPU per request", "CPU per token")
-    rows = [
-        [name, *map(spread, zip(*f, strict=True))] for name, f in zip(names, figures.values(), strict=True)
-    ]
+    rows = [[name, *map(spread, zip(*rounds, strict=True))] for name, rounds in figures.items()]
     table(["", "This tree, µs", f"{options.baseline}, µs", "Ratio, %"], rows)
 
 
