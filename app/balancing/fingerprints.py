@@ -32,8 +32,7 @@ def fingerprints(seed: int, pieces: list[memoryview]) -> list[int]:
         exact, read = max(0, EXACT_BYTES - before), 0
         near = len(marks) if size <= exact else bisect_right(marks, exact)
         for mark in marks[:near]:
-            chain = crc32(piece[read:mark], chain)
-            names.append((before + mark) << 32 | chain)
+            names.append((before + mark) << 32 | (chain := crc32(piece[read:mark], chain)))
             read = mark
         if size > exact:
             head = crc32(piece[read:exact], chain)

@@ -74,7 +74,7 @@ def _checked(data: bytes) -> _Chunk:
 
 
 class ChunkCodec(StreamCodec):
-    _splice: Splice | None = None
+    _splice: Splice | None  # Set by `prepare`.
 
     @property
     def complete(self) -> bool:
@@ -86,6 +86,7 @@ class ChunkCodec(StreamCodec):
         transcript, carried = self.transcript, rest.carried_tokens if rest else 0
         if carried:  # It may be a tokenizer's count, which is better than ours.
             transcript.outputs = carried + transcript.blank_outputs
+        self._splice = None
         if transcript.first_event is not None:
             self._splice = Splice(self._identity(), transcript.text, transcript.introduced, carried)
         return super().prepare(rest)

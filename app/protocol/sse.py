@@ -31,10 +31,10 @@ class Framer:
 
     def lone_event(self, chunk: bytes) -> bytes | None:
         """Its data, if `chunk` is just one event in the plainest spelling. Then it need not be fed."""
-        plain = chunk[:7] == b"data: {" and chunk.find(b"\n") == len(chunk) - 2 and chunk[-1] == 10
-        if plain and not (self._partial or self._after_cr or 13 in chunk or len(chunk) > self._limit):
-            return chunk[6:-2]
-        return None
+        line, _, end = chunk.partition(b"\n")
+        if end != b"\n" or self._partial or self._after_cr or 13 in line or len(chunk) > self._limit:
+            return None
+        return line[6:] if line[:7] == b"data: {" else None
 
     def feed(self, chunk: bytes) -> list[Event]:
         if self._after_cr or 13 in chunk:

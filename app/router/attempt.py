@@ -16,7 +16,7 @@ from app.upstream.client import WorkerClient
 QUIET = 1.5  # Silence after which a worker that refuses connections is taken for dead.
 TRAILING_EVENTS = 5.0  # For the usage and `[DONE]` that follow the last finish reason.
 
-_FORWARDED = (b"tracestate", b"anthropic-version", b"anthropic-beta", b"openai-beta")
+_FORWARDED = frozenset((b"tracestate", b"anthropic-version", b"anthropic-beta", b"openai-beta"))
 
 
 @dataclass(eq=False)
@@ -73,8 +73,9 @@ class Attempt:
     def _headers(self) -> list[tuple[bytes, bytes]]:
         """Only named headers cross, so a client's key cannot reach a worker under any name."""
         client = self._job.client
-        headers = [(name, client.headers[name]) for name in _FORWARDED if name in client.headers]
-        headers.append((b"x-request-id", client.request_id.encode()))
+        headers = [(b"x-request-id", client.request_id.encode())]
+        for name in _FORWARDED.intersection(client.headers):
+            headers.append((name, client.headers[name]))
         if parent := self._record.trace_parent or self._job.record.trace_parent:
             headers.append((b"traceparent", parent))
         return headers

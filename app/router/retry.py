@@ -46,7 +46,8 @@ class RetryPolicy:
         return AttemptRecord(worker.name, worker.config_url, engine, self._clock.now(), moved)
 
     def succeeded(self) -> None:
-        self._budget.earn(self._spent)
+        if self._spent:
+            self._budget.earn(self._spent)
 
     def reassign_or_raise(self, failure: errors.GatewayError) -> Reassignment:
         """Where the request may go next. If nowhere, raises what the client is told."""
