@@ -74,12 +74,13 @@ async def baseline(urls, options):
     kinds = {"CPU per request": measures.unary, "CPU per token": per_token}
     figures = defaultdict(list)
     for _ in range(options.rounds):  # New processes each time: one may be lucky in its memory's layout.
-        with proxies.tidegate(urls) as now, proxies.tidegate_at(options.baseline, urls) as then:
-            await asyncio.gather(measures.unary(now, 1), measures.unary(then, 1))
+        with contextlib.ExitStack() as stack:
+            commits = random.sample((None, options.baseline), 2)
+            pair = [stack.enter_context(proxies.tidegate_at(commit, urls)) for commit in commits]
+            await asyncio.gather(*(measures.unary(proxy, 1) for proxy in pair))
             for name, measure in kinds.items():
-                order = random.sample((now, then), 2)
-                costs = await asyncio.gather(*(measure(proxy, options.seconds) for proxy in order))
-                mine, theirs = costs if order[0] is now else reversed(costs)
+                costs = await asyncio.gather(*(measure(proxy, options.seconds) for proxy in pair))
+                mine, theirs = reversed(costs) if commits[0] else costs
                 figures[name].append((mine, theirs, 100 * mine / theirs))
         gc.collect()
     rows = [[name, *map(spread, zip(*rounds, strict=True))] for name, rounds in figures.items()]

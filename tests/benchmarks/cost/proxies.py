@@ -1,6 +1,7 @@
 """The proxies under test, each alone on one core, and the workers, which share the other with the load."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,10 +57,13 @@ def tidegate(urls, **settings):
 
 @contextlib.contextmanager
 def tidegate_at(commit, urls):
-    """That commit's source, with the packages that are installed now."""
+    """That commit's source, or with None the working tree's, with the packages that are installed now."""
     with tempfile.TemporaryDirectory() as folder:
-        source = subprocess.check_output(["git", "archive", commit, "app"], cwd=ROOT)
-        subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
+        if commit is None:  # A copy too, so that both start without cached bytecode.
+            shutil.copytree(ROOT / "app", Path(folder, "app"), ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            source = subprocess.check_output(["git", "archive", commit, "app"], cwd=ROOT)
+            subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
         with tidegate(urls, env={"PYTHONPATH": folder}) as started:
             yield started
 
