@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from app.settings import Settings
-from tests.harness.gateway import BODIES, RESPONSES
+from tests.harness.gateway import BODIES, DEFAULTS, RESPONSES
 from tests.harness.other_apis import response
 from tests.harness.waiting import until
 from tests.harness.worker import TEXT, answer
@@ -84,7 +84,7 @@ async def test_a_follow_up_never_moves_to_a_worker_that_lacks_its_history(gatewa
 
 async def test_revoking_a_key_does_not_hand_its_responses_to_the_next(gateway):
     made = {key: await gateway.sdk(key).responses.create(**BODIES[RESPONSES]) for key in ("sk-one", "sk-two")}
-    gateway.parts.settings.reload(Settings(workers=gateway.settings.workers, api_keys=["sk-two"]))
+    gateway.parts.settings.reload(Settings(**DEFAULTS, workers=gateway.settings.workers, api_keys=["sk-two"]))
     responses = gateway.sdk("sk-two").responses
     assert (await responses.retrieve(made["sk-two"].id)).id == made["sk-two"].id
     with pytest.raises(openai.NotFoundError):
