@@ -114,6 +114,7 @@ def _check(transcript, sent):
         return
     received = Transcript(None)
     reader = codec_for(_request(0, _USAGE), "m", received)
+    reader.prepare()
     reader.start(CONTENT_TYPE)
     list(reader.feed(sent))
     assert received.obstacle or fastjson.dumps(received.text) == fastjson.dumps(transcript.text)
